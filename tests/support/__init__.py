@@ -1,0 +1,1 @@
+"""Real services and faults for the tests and the benchmarks."""
