@@ -1,0 +1,58 @@
+# Each target does its own set-up. It needs Python 3.11 or later and a C compiler.
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/.installed
+	$(BIN)/staysail demo
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# ONLY=name runs one benchmark.
+bench: .venv/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
+
+clean:
+	rm -rf .venv build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find . -name __pycache__ -type d -prune -exec rm -rf {} +
+
+# The target is pip because a failed `venv` leaves bin/python behind.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	  echo "Staysail needs Python 3.11 or later, and $(PYTHON) is older or missing." \
+	    "Name another: make PYTHON=python3.11 $(MAKECMDGOALS)" >&2; exit 1; }
+	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null || { \
+	  echo "$(PYTHON) cannot create virtual environments. On Debian: apt install python3-venv" >&2; \
+	  exit 1; }
+	$(PYTHON) -m venv .venv
+
+# Proton is compiled as it is installed, and pip buries the cause when that fails.
+define check-compiler
+@command -v $(firstword $(CC)) >/dev/null || { \
+  echo "Proton needs a C compiler, and $(CC) is missing. On Debian: apt install gcc libc6-dev" >&2; \
+  exit 1; }
+@test -f "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" || { \
+  echo "Proton needs the Python headers. On Debian: apt install python3-dev" >&2; exit 1; }
+endef
+
+# `make -j demo test` must not run two pips in one environment.
+.NOTPARALLEL:
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(check-compiler)
+	$(BIN)/pip install --quiet --disable-pip-version-check -e .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(check-compiler)
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[dev]'
+	@touch $@ .venv/.installed
