@@ -1,0 +1,293 @@
+"""A client's connection: publishing to a topic exchange, and queues bound to it.
+
+Everything is sent unsettled. Under a broker's memory or disk alarm the idle frames and the credit
+look healthy and nothing moves, so only a deadline on settlement notices.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import trio
+
+from .._errors import LinkError, ProtocolError
+from .._protocol.keys import EXCHANGE
+from .._protocol.packing import MAX_MESSAGE_BYTES
+from . import codec
+from .engine import Condition, Engine, Link, Outcome
+from .pump import Pump
+
+#: Bulk traffic waits while this much is unsettled, so an urgent message is never far back.
+WINDOW_BYTES = 1024 * 1024
+MAX_OUTBOX_BYTES = 16 * 1024 * 1024
+_CREDIT = 256
+_MANAGEMENT = "/management"
+
+OnOutcome = Callable[[Outcome], None]
+
+
+class Incoming(NamedTuple):
+    user: str
+    body: bytes
+    #: Lets the broker forget a message of a durable queue. Call it at most once.
+    acknowledge: Callable[[], None]
+
+
+class _Outgoing(NamedTuple):
+    size: int
+    on_outcome: OnOutcome | None
+
+
+class Inbox:
+    """A queue that we receive from. While it is paused, messages wait on the broker."""
+
+    def __init__(self, connection: "Connection", name: str, credit: int) -> None:
+        self._connection, self._credit = connection, credit
+        self._paused = False
+        self.name = name
+        self.link: Link | None = None
+        self.waiting = 0  # what the queue held when we attached
+
+    def pause(self, paused: bool) -> None:
+        if paused != self._paused:
+            self._paused = paused
+            self.top_up()
+            self._connection.wake()
+
+    def top_up(self) -> None:
+        if self.link and not self._paused and (credit := self.link.credit) <= self._credit // 2:
+            self.link.flow(self._credit - credit)
+
+
+class Connection:
+    """``run`` drives it. The other methods belong to the same trio loop."""
+
+    def __init__(
+        self,
+        stream: trio.abc.Stream,
+        user: str,
+        *,
+        container: str,
+        hostname: str,
+        idle: float,
+        on_bad_message: Callable[[ProtocolError], None],
+    ) -> None:
+        self.user = user
+        self._hostname, self._on_bad_message = hostname, on_bad_message
+        self._engine = Engine(
+            self, container=container, idle=idle, max_message_bytes=MAX_MESSAGE_BYTES + 65536
+        )
+        self._pump = Pump(
+            stream, self._engine, idle=idle, fill=self._fill, stalled_since=lambda: self._stalled
+        )
+        self._changed = trio.lowlevel.ParkingLot()
+        self._outbox: deque[tuple[bytes, _Outgoing]] = deque()
+        self._unsettled_bytes = 0
+        self._stalled: float | None = None
+        self._heads: dict[str, bytes] = {}
+        self._inboxes: dict[Link, tuple[Inbox, Callable[[Incoming], None]]] = {}
+        self._responses: dict[Any, codec.Envelope | None] = {}
+        self._numbers = itertools.count(1)
+        self._engine.open(hostname)
+        self._sender = self._engine.attach("publish", "", sender=True, settled=False)
+        self._requests, self._replies = (
+            self._engine.attach("management", _MANAGEMENT, sender=sender, settled=True, paired=True)
+            for sender in (True, False)
+        )
+        self._replies.flow(_CREDIT)
+
+    async def run(self, work: Callable[["Connection"], Awaitable[None]]) -> LinkError:
+        """Run ``work`` for as long as the connection lives. Returns why it ended."""
+
+        async def working() -> None:
+            try:
+                await work(self)
+            except LinkError as error:
+                self.fail(error)
+            else:
+                self._engine.close()
+                self._pump.finish()
+
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(working)
+                error = await self._pump.run()
+                nursery.cancel_scope.cancel()
+        finally:
+            self._engine.free()
+        return error
+
+    def wake(self) -> None:
+        self._pump.wake()
+
+    def fail(self, error: LinkError) -> None:
+        self._pump.fail(error)
+
+    def publish(
+        self, key: str, body: bytes, *, durable: bool = False, on_outcome: OnOutcome | None = None
+    ) -> bool:
+        """Queue a message. False if the outbox is full. Bulk senders first wait for ``room``."""
+        if self._unsettled_bytes > MAX_OUTBOX_BYTES:
+            return False
+        if key not in self._heads:
+            if len(self._heads) > 1024:
+                self._heads.clear()
+            address = f"/exchanges/{EXCHANGE}/{quote(key, safe='')}"
+            self._heads[key] = codec.head(address, self.user, durable=durable)
+        message = codec.with_data(self._heads[key], body)
+        self._outbox.append((message, _Outgoing(len(message), on_outcome)))
+        self._unsettled_bytes += len(message)
+        if self._stalled is None:
+            self._stalled = trio.current_time()
+        self.wake()
+        return True
+
+    async def room(self) -> None:
+        await self._until(lambda: self._unsettled_bytes < WINDOW_BYTES)
+
+    async def settled(self) -> None:
+        """Wait until the broker has settled all that was published."""
+        await self._until(lambda: not self._unsettled_bytes)
+
+    async def subscribe(
+        self,
+        queue: str,
+        bindings: Iterable[str],
+        receive: Callable[[Incoming], None],
+        *,
+        max_bytes: int,
+        keep_for: float | None = None,
+        credit: int = _CREDIT,
+    ) -> Inbox:
+        """Declare a queue that drops its oldest messages when full, bind it and receive from it.
+
+        It ends with the connection, unless ``keep_for`` gives the seconds that it may go unused.
+        """
+        arguments = {"x-max-length-bytes": max_bytes}
+        if keep_for:
+            arguments["x-expires"] = int(keep_for * 1000)
+        path = f"/queues/{quote(queue, safe='')}"
+        # The type is named because a virtual host's default may be one that cannot be exclusive.
+        body: dict[str, object] = {"durable": bool(keep_for), "exclusive": not keep_for}
+        body |= {"auto_delete": not keep_for, "arguments": arguments | {"x-queue-type": "classic"}}
+        declared = await self._manage("PUT", path, body)
+        inbox = Inbox(self, queue, credit)
+        if isinstance(declared, dict) and type(declared.get("message_count")) is int:
+            inbox.waiting = declared["message_count"]
+        for key in bindings:
+            binding = {"source": EXCHANGE, "destination_queue": queue, "binding_key": key}
+            await self._manage("POST", "/bindings", binding | {"arguments": {}})
+        name = f"receive-{next(self._numbers)}"
+        link = inbox.link = self._engine.attach(name, path, sender=False, settled=not keep_for)
+        self._inboxes[link] = inbox, receive
+        inbox.top_up()
+        self.wake()
+        await self._until(lambda: link.attached)
+        return inbox
+
+    def unsubscribe(self, inbox: Inbox) -> None:
+        if inbox.link:
+            inbox.link.close()
+            self.wake()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        while not condition():
+            await self._changed.park()
+
+    async def _manage(self, verb: str, path: str, body: object) -> Any:
+        await self._until(lambda: self._replies.attached and self._requests.credit > 0)
+        number = str(next(self._numbers))
+        request = codec.Envelope(path, value=body, subject=verb, reply_to="$me", message_id=number)
+        self._requests.send(codec.value_message(request))
+        self._responses[number] = None
+        self.wake()
+        try:
+            await self._until(lambda: self._responses[number] is not None)
+        finally:
+            response = self._responses.pop(number)
+        assert response is not None
+        if not response.subject.startswith("2"):
+            raise LinkError(f"it refused {verb} {path}: {response.subject} {response.value}")
+        return response.value
+
+    def _fill(self) -> None:
+        # Proton would queue without limit, whatever the credit.
+        while self._outbox and self._sender.credit > 0:
+            self._sender.send(*self._outbox.popleft())
+        self._changed.unpark_all()
+
+    def _ended(self, what: str, condition: Condition) -> None:
+        text = str(condition)
+        lowered = text.lower()
+        refused = condition.name in ("amqp:unauthorized-access", "amqp:not-allowed")
+        if not self._sender.attached and ("vhost" in lowered or "virtual host" in lowered):
+            vhost = self._hostname.removeprefix("vhost:") if "vhost:" in self._hostname else "/"
+            message = f"the virtual host {vhost!r} does not exist or is closed to us: {text}"
+            self.fail(LinkError(message, lasting=True))
+        elif refused:
+            self.fail(LinkError(f"permission denied: {text}", lasting=True))
+        else:
+            self.fail(LinkError(f"it closed {what}" + (f": {text}" if text else "")))
+
+    def on_open(self) -> None:
+        pass
+
+    def on_close(self, condition: Condition) -> None:
+        self._ended("the connection", condition)
+
+    def on_session_end(self, condition: Condition) -> None:
+        self._ended("the session", condition)
+
+    def on_attach(self, link: Link) -> None:
+        self._changed.unpark_all()
+
+    def on_detach(self, link: Link, condition: Condition) -> None:
+        self._inboxes.pop(link, None)
+        if not link.closing:
+            # A deleted queue looks like this. Connecting afresh rebuilds everything.
+            self._ended(f"our link to {link.address or 'its exchanges'}", condition)
+
+    def on_outcome(self, link: Link, token: _Outgoing, outcome: Outcome) -> None:
+        self._unsettled_bytes -= token.size
+        self._stalled = trio.current_time() if self._unsettled_bytes else None
+        if token.on_outcome:
+            token.on_outcome(outcome)
+        self._changed.unpark_all()
+
+    def on_message(self, link: Link, receipt: int, message: bytes | None) -> None:
+        def acknowledge() -> None:
+            link.settle(receipt)
+            self.wake()
+
+        try:
+            if message is None:
+                raise ProtocolError(f"a message is over {MAX_MESSAGE_BYTES} bytes", "oversized")
+            envelope = codec.read_message(message, values=link is self._replies)
+            if link is not self._replies and envelope.data is None:
+                raise ProtocolError("a message has no binary body")
+        except ProtocolError as error:
+            self._on_bad_message(error)
+            envelope = None
+        if link is self._replies:
+            link.flow(1)
+            number = envelope.correlation_id if envelope else None
+            if type(number) is str and number in self._responses:
+                self._responses[number] = envelope
+                self._changed.unpark_all()
+        elif link in self._inboxes and not link.closing:
+            inbox, receive = self._inboxes[link]
+            inbox.top_up()
+            if envelope and envelope.data is not None:
+                receive(Incoming(envelope.user, envelope.data, _nothing if link.settled else acknowledge))
+                if not link.settled:
+                    return
+        elif not link.settled:
+            return  # left for the queue's next reader
+        link.settle(receipt)
+
+
+def _nothing() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Messages and state machines. Nothing here reads a clock, a file or a socket."""

@@ -1,0 +1,102 @@
+"""Plain values to msgpack and back, with the limits that keep a peer from harming us."""
+
+import struct
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+import msgpack
+
+from .._errors import ProtocolError
+from .._schema.model import Ref
+
+#: One event, one object, one call's arguments or one result, once packed.
+MAX_VALUE_BYTES = 1024 * 1024
+MAX_MESSAGE_BYTES = 2 * MAX_VALUE_BYTES
+#: A batch is closed when it passes this size. Larger ones were no faster.
+BATCH_BYTES = 128 * 1024
+MAX_NESTING = 32
+
+_DURATION, _UUID, _REF = 1, 2, 3
+_MICROSECOND = timedelta(microseconds=1)
+_CONTAINERS = (list, dict)
+
+
+def _extension(value: object) -> msgpack.ExtType:
+    if isinstance(value, timedelta):
+        return msgpack.ExtType(_DURATION, struct.pack(">q", value // _MICROSECOND))
+    if isinstance(value, UUID):
+        return msgpack.ExtType(_UUID, value.bytes)
+    if isinstance(value, Ref):
+        return msgpack.ExtType(_REF, pack([value.schema, value.key]))
+    raise TypeError(f"a {type(value).__name__} cannot be sent")
+
+
+# A Packer is not re-entrant and is slow to make. Taking one from a list is atomic, so this is
+# safe in threads, signal handlers and finalisers alike.
+_packers: list[Any] = []
+
+
+def pack(value: object) -> bytes:
+    try:
+        packer = _packers.pop()
+    except IndexError:
+        # File names can hold lone surrogates. They are escaped rather than lost.
+        packer = msgpack.Packer(default=_extension, datetime=True, unicode_errors="backslashreplace")
+    packed: bytes = packer.pack(value)
+    if len(packed) <= MAX_MESSAGE_BYTES:  # or it would keep its grown buffer for ever
+        _packers.append(packer)
+    return packed
+
+
+def array_header(length: int) -> bytes:
+    return struct.pack(">BI", 0xDD, length)
+
+
+def _simple(code: int, data: bytes) -> object:
+    if code == _DURATION:
+        return timedelta(microseconds=struct.unpack(">q", data)[0])
+    if code == _UUID:
+        return UUID(bytes=data)
+    return data  # a type from a later release
+
+
+def _any(code: int, data: bytes) -> object:
+    if code != _REF:
+        return _simple(code, data)
+    schema, key = msgpack.unpackb(data, ext_hook=_simple, timestamp=3)
+    if type(schema) is not str or type(key) is not dict:
+        raise ValueError("a reference is a schema and a key")
+    if any(type(name) is not str or type(part) in _CONTAINERS for name, part in key.items()):
+        raise ValueError("a key holds simple values")
+    return Ref(schema, key)
+
+
+def unpack(data: bytes) -> Any:
+    """Raises ProtocolError for anything malformed, oversized or too deeply nested."""
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise ProtocolError(f"a message is over {MAX_MESSAGE_BYTES} bytes", "oversized")
+    try:
+        value = msgpack.unpackb(data, ext_hook=_any, timestamp=3)
+    except msgpack.StackError:
+        raise _too_deep() from None
+    except (ValueError, TypeError, OverflowError, struct.error) as error:
+        raise ProtocolError(f"a message is not valid msgpack ({type(error).__name__})") from None
+    level = [value] if type(value) in _CONTAINERS else []
+    for _ in range(MAX_NESTING):
+        maps = [container for container in level if type(container) is dict]
+        if any(type(name) is not str for name in set().union(*maps)):
+            raise ProtocolError("a map's keys must be text")
+        level = [
+            member
+            for container in level
+            for member in (container.values() if type(container) is dict else container)
+            if type(member) in _CONTAINERS
+        ]
+        if not level:
+            return value
+    raise _too_deep()
+
+
+def _too_deep() -> ProtocolError:
+    return ProtocolError(f"a message is nested more than {MAX_NESTING} deep", "too_deep")

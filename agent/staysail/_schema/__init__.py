@@ -1,0 +1,1 @@
+"""Declarations: managed classes, events, their value types, and how they are described."""
