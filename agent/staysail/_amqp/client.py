@@ -22,6 +22,8 @@ from .pump import Pump
 #: Bulk traffic waits while this much is unsettled, so an urgent message is never far back.
 WINDOW_BYTES = 1024 * 1024
 MAX_OUTBOX_BYTES = 16 * 1024 * 1024
+#: RabbitMQ refuses a client that asks for more than one frame a second, which is half of this.
+MIN_IDLE = 2.0
 _CREDIT = 256
 _MANAGEMENT = "/management"
 
@@ -75,6 +77,7 @@ class Connection:
         on_bad_message: Callable[[ProtocolError], None],
     ) -> None:
         self.user = user
+        idle = max(idle, MIN_IDLE)
         self._hostname, self._on_bad_message = hostname, on_bad_message
         self._engine = Engine(
             self, container=container, idle=idle, max_message_bytes=MAX_MESSAGE_BYTES + 65536
@@ -86,7 +89,7 @@ class Connection:
         self._outbox: deque[tuple[bytes, _Outgoing]] = deque()
         self._unsettled_bytes = 0
         self._stalled: float | None = None
-        self._heads: dict[str, bytes] = {}
+        self._heads: dict[tuple[str, bool], bytes] = {}
         self._inboxes: dict[Link, tuple[Inbox, Callable[[Incoming], None]]] = {}
         self._responses: dict[Any, codec.Envelope | None] = {}
         self._numbers = itertools.count(1)
@@ -131,12 +134,12 @@ class Connection:
         """Queue a message. False if the outbox is full. Bulk senders first wait for ``room``."""
         if self._unsettled_bytes > MAX_OUTBOX_BYTES:
             return False
-        if key not in self._heads:
+        if (key, durable) not in self._heads:
             if len(self._heads) > 1024:
                 self._heads.clear()
             address = f"/exchanges/{EXCHANGE}/{quote(key, safe='')}"
-            self._heads[key] = codec.head(address, self.user, durable=durable)
-        message = codec.with_data(self._heads[key], body)
+            self._heads[key, durable] = codec.head(address, self.user, durable=durable)
+        message = codec.with_data(self._heads[key, durable], body)
         self._outbox.append((message, _Outgoing(len(message), on_outcome)))
         self._unsettled_bytes += len(message)
         if self._stalled is None:
@@ -281,7 +284,8 @@ class Connection:
             inbox, receive = self._inboxes[link]
             inbox.top_up()
             if envelope and envelope.data is not None:
-                receive(Incoming(envelope.user, envelope.data, _nothing if link.settled else acknowledge))
+                done = _nothing if link.settled else acknowledge
+                receive(Incoming(envelope.user, envelope.data, done))
                 if not link.settled:
                     return
         elif not link.settled:

@@ -5,11 +5,14 @@ Proton's own Message is slow, hands out views that dangle, and truncates large b
 
 import struct
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from .._errors import ProtocolError
 
 _MAX_DEPTH = 16
 _MAX_ITEMS = 10_000
+_MAX_SECTIONS = 256
+_MAX_PROPERTIES_BYTES = 8192
 _HEADER, _PROPERTIES, _DATA, _VALUE = 0x70, 0x73, 0x75, 0x77
 
 
@@ -19,6 +22,10 @@ class Symbol(str):
 
 class Ubyte(int):
     """An AMQP ubyte."""
+
+
+class Ulong(int):
+    """An AMQP ulong."""
 
 
 class Described(NamedTuple):
@@ -45,6 +52,10 @@ def encode(value: object) -> bytes:
             return b"\x41" if value else b"\x42"
         case Ubyte():
             return bytes((0x50, value))
+        case Ulong():
+            return struct.pack(">BQ", 0x80, value)
+        case UUID():
+            return b"\x98" + value.bytes
         case int():
             return struct.pack(">Bq", 0x81, value)
         case Symbol():
@@ -106,6 +117,8 @@ def _read(data: bytes, at: int, depth: int, code: int | None = None) -> tuple[An
         return int.from_bytes(raw, signed=code in _SIGNED), end
     if code in (0xA1, 0xB1, 0xA3, 0xB3):
         return raw.decode(errors="replace"), end
+    if code == 0x98:
+        return UUID(bytes=raw), end
     return {0x45: [], 0x56: raw != b"\x00"}.get(code, raw), end
 
 
@@ -160,23 +173,35 @@ def with_data(start: bytes, body: bytes) -> bytes:
 def value_message(envelope: Envelope) -> bytes:
     """A management request or response."""
     to, subject, reply_to = (s or None for s in (envelope.to, envelope.subject, envelope.reply_to))
-    properties = [envelope.message_id, None, to, subject, reply_to, envelope.correlation_id]
+    message_id, correlation_id = (
+        Ulong(n) if type(n) is int else n for n in (envelope.message_id, envelope.correlation_id)
+    )
+    properties = [message_id, None, to, subject, reply_to, correlation_id]
     return encode(Described(_PROPERTIES, properties)) + encode(Described(_VALUE, envelope.value))
+
+
+def _identifier(value: Any) -> Any:
+    """Only what AMQP allows as an id, so that it can be sent back."""
+    return (
+        value if type(value) in (str, bytes, UUID) or (type(value) is int and value >= 0) else None
+    )
 
 
 def read_message(message: bytes, *, values: bool = False) -> Envelope:
     """Raises ProtocolError. An AMQP value in the body is decoded only if ``values`` is set."""
     properties: Any = None
-    chunks, value, at = [], None, 0
+    chunks: list[bytes] = []
+    value, at, sections = None, 0, 0
     while at < len(message):
-        if message[at] != 0x00 or len(chunks) > _MAX_ITEMS:
-            raise ProtocolError("a message is not a sequence of AMQP sections")
+        sections += 1
+        if message[at : at + 2] not in (b"\x00\x53", b"\x00\x80") or sections > _MAX_SECTIONS:
+            raise ProtocolError("a message is not a short sequence of AMQP sections")
         section, at = decode(message, at + 1)
-        if type(section) is not int or at >= len(message):
-            raise ProtocolError("a message has an unknown or empty section")
+        if at >= len(message):
+            raise ProtocolError("a message has an empty section")
         start, end = _extent(message, message[at], at + 1)
         if section == _PROPERTIES:
-            if properties is not None or end - start > 65536:
+            if properties is not None or end - start > _MAX_PROPERTIES_BYTES:
                 raise ProtocolError("a message's properties are repeated or too large")
             properties, _ = decode(message, at)
         elif section == _DATA:
@@ -189,8 +214,9 @@ def read_message(message: bytes, *, values: bool = False) -> Envelope:
     message_id, user, to, subject, reply_to, correlation_id, *_ = properties + [None] * 6
     to, subject, reply_to = (s if type(s) is str else "" for s in (to, subject, reply_to))
     try:
-        user = user.decode() if type(user) is bytes else ""
-    except UnicodeDecodeError:
-        raise ProtocolError("a message's user id is not UTF-8") from None
+        user = "" if user is None else str(user, "utf-8")
+    except (TypeError, UnicodeDecodeError):
+        raise ProtocolError("a message's user id is not binary UTF-8") from None
+    message_id, correlation_id = _identifier(message_id), _identifier(correlation_id)
     data = b"".join(chunks) if chunks else None
     return Envelope(to, user, data, value, subject, reply_to, message_id, correlation_id)

@@ -15,6 +15,7 @@ from . import native as pn
 from .codec import Symbol, encode
 
 _FRAME_BYTES = 64 * 1024
+OUTPUT_BYTES = 4 * _FRAME_BYTES
 _MAX_ENDPOINTS = 256
 _PAIRED = encode({Symbol("paired"): True})
 _C = pn.const
@@ -81,7 +82,7 @@ class Link:
         self._session: int = pn.link_session(pointer)
         self._sent: dict[int, Any] = {}
         self._received: set[int] = set()
-        self._parts: list[bytes] = []
+        self._parts = bytearray()
         self._size = self._tags = 0
         self.name = _text(pn.link_name(pointer))
         self.is_sender: bool = pn.link_is_sender(pointer)
@@ -161,6 +162,8 @@ class Engine:
         self._links: dict[int, Link] = {}
         self._sessions: set[int] = set()
         self._own_session = 0
+        self._unanswered = self._partial_bytes = 0
+        self.peer_has_opened = False
         self._buffer = ctypes.create_string_buffer(_FRAME_BYTES)
         self._collector: int = pn.collector()
         self._connection: int = pn.connection()
@@ -181,6 +184,7 @@ class Engine:
             pn.collector_release(self._collector)
             pn.transport_unbind(transport)
             pn.connection_release(self._connection)
+            pn.decref(self._connection)  # releasing frees its links, and leaves it our reference
             pn.decref(transport)
             pn.collector_free(self._collector)
 
@@ -230,16 +234,19 @@ class Engine:
                 break
             data = data[taken:]
 
-    def output(self, limit: int = 4 * _FRAME_BYTES) -> bytes:
-        """Take about ``limit`` bytes, at most, of what is to be sent."""
+    def output(self, limit: int = OUTPUT_BYTES) -> bytes:
+        """Take what is to be sent. There may be more if that comes to ``limit`` bytes."""
         chunks = []
         while self._transport and limit > 0:
             size = pn.transport_peek(self._transport, self._buffer, _FRAME_BYTES)
             if size <= 0:
+                self._unanswered = 0
                 break
             chunks.append(ctypes.string_at(self._buffer, size))
             pn.transport_pop(self._transport, size)
             limit -= size
+        # Sending makes events too, and each pins what it is about until it is popped.
+        self._dispatch()
         return b"".join(chunks)
 
     def tick(self, now: float) -> float:
@@ -256,6 +263,7 @@ class Engine:
                 pn.collector_pop(self._collector)
 
     def _on_open(self, _: int) -> None:
+        self.peer_has_opened = True
         self._handler.on_open()
 
     def _on_close(self, _: int) -> None:
@@ -268,6 +276,10 @@ class Engine:
     def _check_endpoints(self) -> None:
         if len(self._sessions) + len(self._links) >= _MAX_ENDPOINTS:
             raise LinkError(f"the peer opened more than {_MAX_ENDPOINTS} sessions and links")
+        # Proton keeps even a closed one until our answer has been taken from it.
+        self._unanswered += 1
+        if self._unanswered > 4 * _MAX_ENDPOINTS:
+            raise LinkError("the peer keeps opening sessions and links, and reads no answer")
 
     def _on_begin(self, event: int) -> None:
         session = pn.event_context(event)
@@ -314,6 +326,7 @@ class Engine:
     def _forget(self, link: Link, condition: Condition) -> None:
         pointer, link._pointer = link._pointer, 0
         del self._links[pointer]
+        self._take_parts(link)
         if not link.closing:
             pn.link_close(pointer)
         pn.link_free(pointer)
@@ -326,14 +339,23 @@ class Engine:
         if not link.is_sender:
             self._read(link)
             return
+        if pn.link_current(link._pointer):
+            # Proton would keep such a message for ever.
+            raise LinkError("the peer sent a message on a link that it receives from")
         delivery = pn.event_context(event)
         if delivery in link._sent:
             state = pn.delivery_remote_state(delivery)
             if state > _C.PN_RECEIVED or pn.delivery_settled(delivery):
                 token = link._sent.pop(delivery)
                 pn.delivery_settle(delivery)
-                outcome = Outcome(state) if state in _OUTCOMES else Outcome.REJECTED
+                outcome = _OUTCOMES.get(state, Outcome.REJECTED)
                 self._handler.on_outcome(link, token, outcome)
+
+    def _take_parts(self, link: Link) -> bytes:
+        parts = bytes(link._parts)
+        link._parts.clear()
+        self._partial_bytes -= len(parts)
+        return parts
 
     def _read(self, link: Link) -> None:
         while link._pointer and (delivery := pn.link_current(link._pointer)):
@@ -342,18 +364,23 @@ class Engine:
                 # An oversized message is read and thrown away piece by piece. To advertise a
                 # limit would make the broker close the link instead.
                 if link._size <= self._max_message_bytes:
-                    link._parts.append(ctypes.string_at(self._buffer, size))
+                    link._parts += ctypes.string_at(self._buffer, size)
+                    self._partial_bytes += size
+                else:
+                    self._take_parts(link)
+            if self._partial_bytes > 2 * self._max_message_bytes:
+                raise LinkError("the peer left too many messages half sent")
             aborted = pn.delivery_aborted(delivery)
             if pn.delivery_partial(delivery) and not aborted:
                 return
-            message = b"".join(link._parts) if link._size <= self._max_message_bytes else None
-            link._parts, link._size = [], 0
+            message = self._take_parts(link) if link._size <= self._max_message_bytes else None
+            link._size = 0
             pn.link_advance(link._pointer)
             link._received.add(delivery)
             self._handler.on_message(link, delivery, b"" if aborted else message)
 
 
-_OUTCOMES = {int(outcome) for outcome in Outcome}
+_OUTCOMES = {int(outcome): outcome for outcome in Outcome} | {_C.PN_MODIFIED: Outcome.RELEASED}
 _HANDLERS = {
     _C.PN_CONNECTION_REMOTE_OPEN: Engine._on_open,
     _C.PN_CONNECTION_REMOTE_CLOSE: Engine._on_close,

@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from .._errors import LinkError
-from .engine import Engine
+from .engine import OUTPUT_BYTES, Engine
 
 STREAM_ERRORS = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
+_LAST_WORDS = 1.0
 
 
 class Bell:
@@ -36,6 +37,7 @@ class Pump:
 
     Because it is not called while a write is stuck, a peer that stops reading cannot make the
     engine grow. ``stalled_since`` gives the start of the current wait for the peer's progress.
+    ``idle`` applies once the peer has opened; until then the caller keeps a deadline of its own.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Pump:
         self._fill, self._stalled_since = fill, stalled_since
         self._writable = Bell()
         self._scope = trio.CancelScope()
+        self._opened = trio.Event()
         self._error = LinkError("the connection was closed")
         self._last_read = trio.current_time()
         self._finishing = False
@@ -89,15 +92,28 @@ class Pump:
     async def _read(self) -> None:
         while data := await self._stream.receive_some(65536):
             self._last_read = trio.current_time()
-            self._engine.feed(data)
+            self._engine.feed(bytes(data))
+            if self._engine.peer_has_opened:
+                self._opened.set()
             self.wake()
         raise LinkError("the peer closed the connection")
 
     async def _write(self) -> None:
+        data = b""
         while True:
-            self._fill()
-            if data := self._engine.output():
-                await self._stream.send_all(data)
+            if len(data) < OUTPUT_BYTES:  # or else the engine still has a backlog
+                self._fill()
+            backlog, data = len(data) >= OUTPUT_BYTES, self._engine.output()
+            if data:
+                try:
+                    await self._stream.send_all(data)
+                except trio.BrokenResourceError:
+                    # The peer's last messages, and its reason for leaving, may still be unread.
+                    # The reader ends the connection when it has had them.
+                    await trio.sleep(_LAST_WORDS)
+                    raise
+            elif backlog:
+                continue
             elif self._finishing:
                 raise LinkError("the connection was closed")
             else:
@@ -105,7 +121,9 @@ class Pump:
 
     async def _watch(self) -> None:
         # A task of its own, because the writer can be stuck.
-        began = trio.current_time()
+        # Until the peer's open frame we know neither its timeout nor its verdict: RabbitMQ says
+        # nothing for 3 s before it refuses a virtual host.
+        await self._opened.wait()
         suspected = False
         while True:
             now = trio.current_time()
@@ -115,9 +133,7 @@ class Pump:
                 suspected = False
                 due = self._engine.tick(now)
                 self.wake()
-                # The peer's own timeout is not known until its open frame has been read.
-                soon = now + 0.25 if now < began + 1 else deadline
-                await trio.sleep_until(max(now + 0.01, min(due, deadline, soon)))
+                await trio.sleep_until(max(now + 0.01, min(due, deadline)))
             elif not suspected:
                 # It may be this process that was stopped. Let the reader catch up first.
                 suspected = True

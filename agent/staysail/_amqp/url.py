@@ -3,7 +3,7 @@
 import ipaddress
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from urllib.parse import quote, unquote
 
 from .._errors import ConfigError
@@ -20,7 +20,7 @@ class Secret:
     __slots__ = ("reveal",)
 
     def __init__(self, text: str) -> None:
-        self.reveal = lambda: text
+        self.reveal: Callable[[], str] = lambda: text
 
     def __repr__(self) -> str:
         return "<secret>"
@@ -38,7 +38,7 @@ class Broker:
         self.port = 0
         self.password: Secret | None = None
         if self.scheme == UNIX:
-            self.path = unquote(url)
+            self.path = unquote(url, errors="surrogateescape")
             if not self.path.startswith("/") or "\0" in self.path:
                 raise _bad(f"write a socket's address as {UNIX}:///absolute/path")
         elif self.scheme in _PORTS:
@@ -64,7 +64,7 @@ class Broker:
         if len(self.user.encode()) > 120 or not (self.user + self.vhost).isprintable():
             raise _bad("the user is over 120 bytes, or it or the virtual host is not printable")
         match = _HOST_AND_PORT.fullmatch(address)
-        if match is None or address.count(":") > 1 and match["v6"] is None:
+        if match is None or (address.count(":") > 1 and match["v6"] is None):
             raise _bad("put an IPv6 address in brackets, as in amqp://[::1]:5672")
         self.host = unquote(match["v6"]) if match["v6"] is not None else match["host"].lower()
         if match["v6"] is not None:
@@ -73,7 +73,9 @@ class Broker:
             except ValueError:
                 raise _bad("the text in brackets is not an IPv6 address") from None
         elif not re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", self.host):
-            raise _bad("the host is missing or invalid; each broker in a list needs its own amqp://")
+            raise _bad(
+                "the host is missing or invalid; each broker in a list needs its own amqp://"
+            )
         port = match["port"] or str(_PORTS[self.scheme])
         if not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
             raise _bad(f"the port is not a number from 1 to 65535; {_ENCODE}")
@@ -83,7 +85,7 @@ class Broker:
     def place(self) -> str:
         """The address without the login."""
         if self.scheme == UNIX:
-            return f"{UNIX}://{quote(self.path, errors='surrogateescape')}"
+            return socket_url(self.path)
         host = f"[{self.host}]" if ":" in self.host else self.host
         vhost = f"/{quote(self.vhost, safe='')}" if self.vhost else ""
         return f"{self.scheme}://{host}:{self.port}{vhost}"
@@ -124,5 +126,9 @@ def hub_path() -> str:
     return f"/tmp/staysail-{uid}/hub.sock"
 
 
+def socket_url(path: str) -> str:
+    return f"{UNIX}://{quote(path, errors='surrogateescape')}"
+
+
 def hub_url() -> str:
-    return f"{UNIX}://{quote(hub_path(), errors='surrogateescape')}"
+    return socket_url(hub_path())
