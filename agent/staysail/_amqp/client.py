@@ -26,6 +26,9 @@ MAX_OUTBOX_BYTES = 16 * 1024 * 1024
 MIN_IDLE = 2.0
 _CREDIT = 256
 _MANAGEMENT = "/management"
+_MIN_MANAGEMENT_WAIT = 10.0
+# RabbitMQ gives no reason when it refuses a virtual host. It is silent for 3 s, and hangs up.
+_SILENT_REFUSAL = 2.5
 
 OnOutcome = Callable[[Outcome], None]
 
@@ -33,7 +36,7 @@ OnOutcome = Callable[[Outcome], None]
 class Incoming(NamedTuple):
     user: str
     body: bytes
-    #: Lets the broker forget a message of a durable queue. Call it at most once.
+    #: Lets the broker forget a message of a durable queue.
     acknowledge: Callable[[], None]
 
 
@@ -64,7 +67,11 @@ class Inbox:
 
 
 class Connection:
-    """``run`` drives it. The other methods belong to the same trio loop."""
+    """``run`` drives it. The other methods belong to the same trio loop.
+
+    Those that wait raise LinkError once the connection has ended. ``scrub`` is applied to the
+    broker's own words before they go into an error.
+    """
 
     def __init__(
         self,
@@ -75,9 +82,12 @@ class Connection:
         hostname: str,
         idle: float,
         on_bad_message: Callable[[ProtocolError], None],
+        scrub: Callable[[str], str] = str,
     ) -> None:
         self.user = user
-        idle = max(idle, MIN_IDLE)
+        self._idle = idle = max(idle, MIN_IDLE)
+        self._scrub = scrub
+        self._has_ended = False
         self._hostname, self._on_bad_message = hostname, on_bad_message
         self._engine = Engine(
             self, container=container, idle=idle, max_message_bytes=MAX_MESSAGE_BYTES + 65536
@@ -107,12 +117,13 @@ class Connection:
         async def working() -> None:
             try:
                 await work(self)
-            except LinkError as error:
-                self.fail(error)
+            except* LinkError as group:
+                self.fail(_first(group))
             else:
                 self._engine.close()
                 self._pump.finish()
 
+        began = trio.current_time()
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(working)
@@ -120,6 +131,11 @@ class Connection:
                 nursery.cancel_scope.cancel()
         finally:
             self._engine.free()
+            self._has_ended = True
+            self._outbox.clear()
+            self._changed.unpark_all()
+        if not self._engine.peer_has_opened and trio.current_time() - began > _SILENT_REFUSAL:
+            return self._no_vhost("the broker hung up after the login; its log says why")
         return error
 
     def wake(self) -> None:
@@ -131,8 +147,11 @@ class Connection:
     def publish(
         self, key: str, body: bytes, *, durable: bool = False, on_outcome: OnOutcome | None = None
     ) -> bool:
-        """Queue a message. False if the outbox is full. Bulk senders first wait for ``room``."""
-        if self._unsettled_bytes > MAX_OUTBOX_BYTES:
+        """Queue a message. Bulk senders first wait for ``room``.
+
+        False if the outbox is full or the connection has ended.
+        """
+        if self._has_ended or self._unsettled_bytes > MAX_OUTBOX_BYTES:
             return False
         if (key, durable) not in self._heads:
             if len(self._heads) > 1024:
@@ -175,20 +194,30 @@ class Connection:
         # The type is named because a virtual host's default may be one that cannot be exclusive.
         body: dict[str, object] = {"durable": bool(keep_for), "exclusive": not keep_for}
         body |= {"auto_delete": not keep_for, "arguments": arguments | {"x-queue-type": "classic"}}
-        declared = await self._manage("PUT", path, body)
         inbox = Inbox(self, queue, credit)
+        try:
+            await self._set_up(inbox, path, body, bindings)
+            name = f"receive-{next(self._numbers)}"
+            link = inbox.link = self._engine.attach(name, path, sender=False, settled=not keep_for)
+            self._inboxes[link] = inbox, receive
+            inbox.top_up()
+            self.wake()
+            await self._until(lambda: link.attached)
+        except BaseException:
+            self.unsubscribe(inbox)
+            if not keep_for and not inbox.link and self._requests.credit > 0:
+                # A queue that never had a reader is not deleted for losing its last one.
+                self._request("DELETE", path, None)
+            raise
+        return inbox
+
+    async def _set_up(self, inbox: Inbox, path: str, body: object, bindings: Iterable[str]) -> None:
+        declared = await self._manage("PUT", path, body)
         if isinstance(declared, dict) and type(declared.get("message_count")) is int:
             inbox.waiting = declared["message_count"]
         for key in bindings:
-            binding = {"source": EXCHANGE, "destination_queue": queue, "binding_key": key}
+            binding = {"source": EXCHANGE, "destination_queue": inbox.name, "binding_key": key}
             await self._manage("POST", "/bindings", binding | {"arguments": {}})
-        name = f"receive-{next(self._numbers)}"
-        link = inbox.link = self._engine.attach(name, path, sender=False, settled=not keep_for)
-        self._inboxes[link] = inbox, receive
-        inbox.top_up()
-        self.wake()
-        await self._until(lambda: link.attached)
-        return inbox
 
     def unsubscribe(self, inbox: Inbox) -> None:
         if inbox.link:
@@ -198,22 +227,38 @@ class Connection:
     async def _until(self, condition: Callable[[], bool]) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
         while not condition():
+            if self._has_ended:
+                raise LinkError("the connection has ended")
             await self._changed.park()
 
-    async def _manage(self, verb: str, path: str, body: object) -> Any:
-        await self._until(lambda: self._replies.attached and self._requests.credit > 0)
+    def _request(self, verb: str, path: str, body: object) -> str:
         number = str(next(self._numbers))
         request = codec.Envelope(path, value=body, subject=verb, reply_to="$me", message_id=number)
         self._requests.send(codec.value_message(request))
-        self._responses[number] = None
         self.wake()
-        try:
-            await self._until(lambda: self._responses[number] is not None)
-        finally:
-            response = self._responses.pop(number)
-        assert response is not None
+        return number
+
+    async def _manage(self, verb: str, path: str, body: object) -> Any:
+        await self._until(lambda: self._engine.peer_has_opened)
+        response, patience = None, max(self._idle, _MIN_MANAGEMENT_WAIT)
+        with trio.move_on_after(patience):
+            await self._until(lambda: self._replies.attached and self._requests.credit > 0)
+            number = self._request(verb, path, body)
+            self._responses[number] = None
+            try:
+                await self._until(lambda: self._responses[number] is not None)
+            finally:
+                response = self._responses.pop(number)
+        if response is None:
+            raise LinkError(
+                f"it did not answer {verb} {path} in {patience:g} s; "
+                "look for a memory or disk alarm"
+            )
         if not response.subject.startswith("2"):
-            raise LinkError(f"it refused {verb} {path}: {response.subject} {response.value}")
+            words = self._scrub(f"{response.subject} {response.value}")
+            if response.subject == "403":
+                raise LinkError(f"permission denied: {words}", lasting=True)
+            raise LinkError(f"it refused {verb} {path}: {words}", lasting=response.subject == "409")
         return response.value
 
     def _fill(self) -> None:
@@ -222,14 +267,21 @@ class Connection:
             self._sender.send(*self._outbox.popleft())
         self._changed.unpark_all()
 
+    def _no_vhost(self, evidence: str) -> LinkError:
+        vhost = self._hostname.removeprefix("vhost:") if "vhost:" in self._hostname else "/"
+        message = f"the virtual host {vhost!r} does not exist or is closed to us: {evidence}"
+        return LinkError(message, lasting=True)
+
     def _ended(self, what: str, condition: Condition) -> None:
-        text = str(condition)
+        text = self._scrub(str(condition))
         lowered = text.lower()
         refused = condition.name in ("amqp:unauthorized-access", "amqp:not-allowed")
         if not self._sender.attached and ("vhost" in lowered or "virtual host" in lowered):
-            vhost = self._hostname.removeprefix("vhost:") if "vhost:" in self._hostname else "/"
-            message = f"the virtual host {vhost!r} does not exist or is closed to us: {text}"
-            self.fail(LinkError(message, lasting=True))
+            self.fail(self._no_vhost(text))
+        elif condition.name == "amqp:session:window-violation":
+            # RabbitMQ shuts its window under an alarm. If messages are in flight at that moment,
+            # proton's unsigned count of the room left wraps around, and it sends on.
+            self.fail(LinkError(f"it takes no messages; look for a memory or disk alarm: {text}"))
         elif refused:
             self.fail(LinkError(f"permission denied: {text}", lasting=True))
         else:
@@ -261,9 +313,12 @@ class Connection:
         self._changed.unpark_all()
 
     def on_message(self, link: Link, receipt: int, message: bytes | None) -> None:
+        owed = [receipt]
+
         def acknowledge() -> None:
-            link.settle(receipt)
-            self.wake()
+            if owed:  # a second time, the number could mean another message
+                link.settle(owed.pop())
+                self.wake()
 
         try:
             if message is None:
@@ -291,6 +346,13 @@ class Connection:
         elif not link.settled:
             return  # left for the queue's next reader
         link.settle(receipt)
+
+
+def _first(error: BaseException) -> LinkError:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    assert isinstance(error, LinkError)
+    return error
 
 
 def _nothing() -> None:

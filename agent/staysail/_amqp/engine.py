@@ -181,6 +181,8 @@ class Engine:
             for link in self._links.values():
                 link._pointer = 0
             self._links.clear()
+            # We are in a cycle with our handler, and a host may have turned the collector off.
+            self._buffer = ctypes.create_string_buffer(0)
             pn.collector_release(self._collector)
             pn.transport_unbind(transport)
             pn.connection_release(self._connection)

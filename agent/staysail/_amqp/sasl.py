@@ -49,7 +49,11 @@ async def log_in(
 ) -> str:
     """Returns the user that we are known as, which is empty if we are anonymous."""
     await stream.send_all(_HEADER)
-    header = await _exactly(stream, 8)
+    header = await _exactly(stream, 1)
+    if header == _HEADER[:1]:  # a TLS alert is only seven bytes long
+        header += await _exactly(stream, 7)
+    else:
+        header += await stream.receive_some(7)
     if header != _HEADER:
         raise LinkError(_not_amqp(header), lasting=True)
     offered = (await _expect(stream, _MECHANISMS))[0]

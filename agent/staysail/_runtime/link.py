@@ -55,7 +55,7 @@ class Link:
             if self._stopping:
                 return
             lasted = trio.current_time() - self._up_since
-            text = printable(self._dialer.scrub(str(error)), 600)
+            text = printable(str(error), 600)
             self.error = LinkError(f"{self.broker}: {text}", lasting=error.lasting)
             self.state = "down"
             self.failures += 1
@@ -91,6 +91,7 @@ class Link:
                         hostname=f"vhost:{broker.vhost}" if broker.vhost else broker.host,
                         idle=2 * settings.heartbeat,
                         on_bad_message=self._on_bad_message,
+                        scrub=self._dialer.scrub,
                     )
                     return await connection.run(lambda opened: session(opened, ready))
             except LinkError as error:
