@@ -8,7 +8,7 @@ import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 
@@ -46,6 +46,27 @@ def post(token: trio.lowlevel.TrioToken, function: Callable[..., object], *args:
     except (trio.RunFinishedError, OSError):
         return False
     return True
+
+
+async def wait_for_result(begin: Callable[[Callable[[T], None]], object]) -> T:
+    """On trio or asyncio: call ``begin`` with a function, and wait until some thread calls that."""
+    results: list[T] = []
+    if trio.lowlevel.in_trio_task():
+        done: Any = trio.Event()
+        wake: Callable[..., object] = trio.lowlevel.current_trio_token().run_sync_soon
+    else:
+        import asyncio
+
+        done, wake = asyncio.Event(), asyncio.get_running_loop().call_soon_threadsafe
+
+    def finish(result: T) -> None:
+        results.append(result)
+        with contextlib.suppress(RuntimeError):  # the waiter's loop has ended
+            wake(done.set)
+
+    begin(finish)
+    await done.wait()
+    return results[0]
 
 
 class Errands:

@@ -138,6 +138,11 @@ class Connection:
             return self._no_vhost("the broker hung up after the login; its log says why")
         return error
 
+    @property
+    def max_message_bytes(self) -> int:
+        """A larger message would make the broker end the session."""
+        return self._sender.max_message_bytes or 2 * MAX_MESSAGE_BYTES
+
     def wake(self) -> None:
         self._pump.wake()
 

@@ -100,6 +100,11 @@ class Link:
         """Messages that ``send`` took and the transport has not."""
         return pn.link_queued(self._pointer) if self._pointer else 0
 
+    @property
+    def max_message_bytes(self) -> int:
+        """The peer's limit, or 0 if it has none."""
+        return pn.link_remote_max_message_size(self._pointer) if self._pointer else 0
+
     def accept(self) -> None:
         if self._pointer:
             link = self._pointer

@@ -42,7 +42,9 @@ def pack(value: object) -> bytes:
         packer = _packers.pop()
     except IndexError:
         # File names can hold lone surrogates. They are escaped rather than lost.
-        packer = msgpack.Packer(default=_extension, datetime=True, unicode_errors="backslashreplace")
+        packer = msgpack.Packer(
+            default=_extension, datetime=True, unicode_errors="backslashreplace"
+        )
     packed: bytes = packer.pack(value)
     if len(packed) <= MAX_MESSAGE_BYTES:  # or it would keep its grown buffer for ever
         _packers.append(packer)

@@ -85,7 +85,7 @@ def parse(text: str) -> list[Any]:
         terms: list[Any] = []
         while not terms or take(joint):
             terms.append(chain(depth + 1, "and") if joint == "or" else term(depth + 1))
-        return terms[0] if len(terms) == 1 else [joint, *terms]  # type: ignore[no-any-return]
+        return terms[0] if len(terms) == 1 else [joint, *terms]
 
     def term(depth: int) -> list[Any]:
         if depth > MAX_DEPTH:

@@ -25,7 +25,9 @@ class Operators:
                 self._grant(user, ["*"])
 
     def _grant(self, user: object, patterns: list[Any]) -> None:
-        if not isinstance(user, str) or not all(isinstance(p, str) and p for p in [user, *patterns]):
+        if not isinstance(user, str) or not all(
+            isinstance(p, str) and p for p in [user, *patterns]
+        ):
             raise ValueError('expected users, as in ["ops"] or {"ops": ["acme.queue.*"]}')
         self._grants.setdefault(user, []).extend(patterns)
 

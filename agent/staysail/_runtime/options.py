@@ -79,7 +79,9 @@ class _Reader:
     def __init__(self, given: Mapping[str, Any], known: frozenset[str]) -> None:
         for name in given.keys() - known:
             near = difflib.get_close_matches(name, known, 1)
-            raise ConfigError(f"there is no option {name!r}" + (f"; try {near[0]!r}" if near else ""))
+            raise ConfigError(
+                f"there is no option {name!r}" + (f"; try {near[0]!r}" if near else "")
+            )
         self._given = given
 
     def get(self, name: str, read: Callable[[Any], T], default: T) -> T:
@@ -101,7 +103,7 @@ def _ranged(parse: Callable[[str], float], low: float, high: float, what: str) -
             number = math.nan
         if type(number) not in (int, float) or not low <= number <= high:
             raise ValueError(f"expected {what} from {low:,} to {high:,}, got {value!r}")
-        return number  # type: ignore[no-any-return]
+        return number
 
     return read
 
@@ -205,7 +207,8 @@ def disabled() -> bool:
 
 
 def _link(broker: str | Sequence[str] | None, options: _Reader) -> LinkSettings:
-    brokers = _Reader({"broker": broker}, frozenset({"broker"})).get("broker", parse_brokers, [])
+    given = _Reader({"broker": broker}, frozenset({"broker"}))
+    brokers = given.get("broker", parse_brokers, list[Broker]())
     paths = ("password_file", "ca_file", "cert_file", "key_file")
     credentials = Credentials(
         options.get("password", _password, None),

@@ -123,7 +123,8 @@ class Managed(Referable):
         for name, member in definition.members.items():
             if member.field.role != "gauge":
                 kind = {"key": _Key, "property": _Property}.get(member.field.role, _Statistic)
-                setattr(cls, name, kind(cls, member))
+                setattr(cls, name, descriptor := kind(cls, member))
+                definition.setters[name] = descriptor.__set__
 
     def __new__(cls, /, *_: Any, **__: Any) -> Any:
         # Done here so that a subclass's own __init__ can assign fields at any point.
@@ -210,7 +211,9 @@ def make_class(
     body: dict[str, Any] = {"__doc__": doc, "__module__": sys._getframe(1).f_globals["__name__"]}
     for name in (*(fields or ()), *(functions or ())):
         if not isinstance(name, str) or not name.isidentifier() or name.startswith("_"):
-            raise SchemaError(f"{schema}: {name!r} must be an identifier with no leading underscore")
+            raise SchemaError(
+                f"{schema}: {name!r} must be an identifier with no leading underscore"
+            )
     for name, declared in (fields or {}).items():
         if type(declared) is tuple and len(declared) == 2:
             annotations[name], body[name] = declared

@@ -54,6 +54,7 @@ class Definition:
         self.stored = self._with_role("key", "property")
         self.statistics = self._with_role("counter", "histogram")
         self.gauges = self._with_role("gauge")
+        self.setters: dict[str, Callable[[Any, Any], None]] = {}
         fields = tuple(member.field for member in self.members.values())
         methods = tuple(signature.method for signature in self.methods.values())
         unversioned = Schema(name, "", kind, fields, methods, severity, doc)

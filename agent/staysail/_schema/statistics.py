@@ -81,8 +81,8 @@ class Counter:
             return value
         return float(min(value, 1e308))
 
-    def _load(self, value: Any = 0) -> None:
-        self._value = value + 0
+    def _load(self, value: Any = None) -> None:
+        self._value = (value or 0) + 0
 
 
 class Histogram:

@@ -1,0 +1,1 @@
+"""The agent as a guest: its thread, the host's loops, forks and exit."""

@@ -1,0 +1,239 @@
+"""The Agent that a host holds, and ``start``."""
+
+import contextlib
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Self, TypeVar, Unpack
+
+from .._errors import ConfigError
+from .._runtime.builtin import AgentHealth, Audit, UncleanExit
+from .._runtime.hostcode import Host, LoopBridge
+from .._runtime.options import AgentOptions, AgentSettings, agent_settings, disabled
+from .._runtime.recorder import Recorder
+from .._runtime.registry import Registry
+from .._runtime.service import Service, new_stream
+from .._schema.classes import Event, Managed
+from .._schema.statistics import ObjectState
+from .._threads import wait_for_result
+from . import process
+from .run import Run
+
+M = TypeVar("M", bound=Managed)
+
+#: How long ``start`` waits to learn its slot. A healthy disk takes a few milliseconds.
+_CLAIM_WAIT = 0.1
+_LATE_RING_BYTES = 1024 * 1024
+
+
+class _Tripwire(dict[ObjectState, None]):
+    """Stands in for the record of changes in a forked child, until the first change."""
+
+    def __init__(self, trip: Callable[[], object]) -> None:
+        self._trip = trip
+
+    def __setitem__(self, key: ObjectState, value: None) -> None:
+        self._trip()
+
+
+class Agent:
+    """Publishes one daemon's objects and events. Get one from ``start`` or ``open_agent``.
+
+    Every method may be called from any thread and from signal handlers. Only ``flush`` and
+    ``close`` wait, and each has a limit.
+    """
+
+    def __init__(self, settings: AgentSettings | None, loop: LoopBridge | None = None) -> None:
+        self._settings = settings
+        self._registry = Registry()
+        self._run: Run | None = None
+        self._recorder: Recorder | None = None
+        self._closed = settings is None
+        self._exiting = False
+        self._starting = threading.RLock()
+        if settings is None:
+            return
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        self._host = Host(settings.workers, settings.dispatcher, loop, mask)
+        self._health = AgentHealth()
+        self._registry.add(self._health)
+        self._registry.declare(Audit)
+        self._registry.declare(UncleanExit)
+        process.register(self)
+        if settings.goodbye_on_sigterm:
+            process.say_goodbye_on_sigterm(self)
+        self._revive()
+
+    @property
+    def name(self) -> str:
+        """The name that consoles see. It ends in ``#2`` or above if the plain one is in use."""
+        if run := self._revive():
+            run.service.journal.claimed.wait(_CLAIM_WAIT)
+            return run.service.name
+        return self._settings.name if self._settings else ""
+
+    def add(self, target: M) -> M:
+        """Publish an object, and return it. Raises InvalidValueError if its key is taken."""
+        self._revive()
+        if self._settings:
+            self._registry.add(target)
+        return target
+
+    def remove(self, target: Managed) -> None:
+        """Stop publishing an object. Removing it twice does no harm."""
+        self._revive()
+        self._registry.remove(target)
+
+    def declare(self, *classes: type[Managed] | type[Event]) -> None:
+        """List classes in the schema before their first object or event."""
+        for cls in classes:
+            self._registry.declare(cls)
+
+    def emit(self, event: Event) -> bool:
+        """Record an event. False if it had to be dropped, which is counted and logged.
+
+        It never waits for the disk or the network, and never raises.
+        """
+        recorder = self._recorder
+        kept = recorder.emit(event) if recorder else None
+        return self._emit_elsewhere(event) if kept is None else kept
+
+    def flush(self, timeout: float = 5.0) -> bool:
+        """Wait until everything so far is on disk and settled by the broker.
+
+        True does not mean that anybody has received it. False means that time ran out, or that
+        there is no disk to write to.
+        """
+        done, results = threading.Event(), [False]
+
+        def finish(result: bool) -> None:
+            results[0] = result
+            done.set()
+
+        self._order_flush(timeout, finish)
+        done.wait(min(max(0, timeout), threading.TIMEOUT_MAX))
+        return results[0]
+
+    async def aflush(self, timeout: float = 5.0) -> bool:
+        """``flush`` for trio and asyncio."""
+        return await wait_for_result(lambda finish: self._order_flush(timeout, finish))
+
+    def close(self) -> None:
+        """Say goodbye and stop, within 0.15 s whatever the broker does. Exit does the same."""
+        process.close_all([self], exiting=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        name = self._run.service.name if self._run else self._settings and self._settings.name
+        return f"<staysail.Agent {name or '(disabled)'}>"
+
+    def _order_flush(self, timeout: float, finish: Callable[[bool], None]) -> None:
+        run = self._revive()
+        if run is None:
+            finish(self._settings is None)
+            return
+        run.service.running.wait(_CLAIM_WAIT * 10)
+        if not run.service.order_flush(max(0, timeout), finish):
+            finish(False)
+
+    def _revive(self) -> Run | None:
+        """This process's run. A forked child starts its own here, on first use."""
+        if self._run or self._closed or self._settings is None:
+            return self._run
+        # A handler that interrupts this may start a run of its own. The first to finish stands.
+        with self._starting:
+            if self._run is None:
+                run = Run(Service(self._settings, self._registry, self._health, self._host))
+                if self._run is None:
+                    self._run, self._recorder = run, run.service.recorder
+                    if isinstance(self._registry.changes.dirty, _Tripwire):
+                        self._registry.changes.dirty = {}
+                        self._registry.zero_statistics()
+                    if not process.too_late_for_threads():
+                        run.start()
+                else:
+                    run.join(0)
+        return self._run
+
+    def _emit_elsewhere(self, event: Event) -> bool:
+        """The slow way: the first event of a forked child, or one that comes after the goodbye."""
+        try:
+            if self._closed and self._exiting:
+                self._open_late_ring()
+            elif self._closed or not self._revive():
+                return False
+        except (OSError, ValueError):  # no memory even for a ring
+            return False
+        return bool(self._recorder and self._recorder.emit(event))
+
+    def _open_late_ring(self) -> None:
+        """Exit handlers and destructors get a ring with no thread. The next start delivers it."""
+        sealed, settings = self._recorder, self._settings
+        if settings is None or (sealed and not sealed.ring.sealed):
+            return
+        previous = {"previous": sealed.ring.stream, "after": time.time_ns()} if sealed else {}
+        name = self._run.service.name if self._run else settings.name
+        ring, _ = new_stream(settings, _LATE_RING_BYTES, agent=name, **previous)
+        if self._recorder is sealed and ring.path:
+            self._recorder = Recorder.detached(ring, self._registry)
+        else:
+            ring.unlink()
+            ring.close()
+
+    def _order_close(self, *, exiting: bool) -> None:
+        if not self._closed:
+            self._exiting, self._closed = exiting, True
+            if self._run:
+                self._run.service.order_close()
+
+    def _await_close(self, deadline: float) -> None:
+        if self._run:
+            self._run.join(deadline)
+        process.unregister(self)
+
+    def _forked(self) -> None:
+        if self._run:
+            process.keep_for_ever(self._run)
+        self._run = self._recorder = None
+        self._starting = threading.RLock()
+        if self._settings:
+            self._host = self._host._replace(loop=None)
+        if not self._closed:
+            self._registry.changes.dirty = _Tripwire(self._revive_quietly)
+
+    def _revive_quietly(self) -> None:
+        with contextlib.suppress(OSError):
+            self._revive()
+
+
+def create(
+    broker: str | Sequence[str] | None, options: AgentOptions, loop: LoopBridge | None = None
+) -> Agent:
+    if disabled():
+        return Agent(None)
+    settings = agent_settings(broker, options)
+    if settings.goodbye_on_sigterm:
+        process.check_sigterm()
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        raise ConfigError("Staysail needs the GIL; run this interpreter with PYTHON_GIL=1")
+    return Agent(settings, loop)
+
+
+def start(broker: str | Sequence[str] | None = None, **options: Unpack[AgentOptions]) -> Agent:
+    """Start an agent on a thread of its own, and return at once.
+
+    It raises ConfigError for a bad option, and for nothing else: a broker that is absent, frozen
+    or refuses us is logged and retried. An option that is not given comes from the environment.
+    """
+    agent = create(broker, options)
+    # A burst of events may follow at once, and the ring should already be draining by then.
+    if agent._run and not process.too_late_for_threads():
+        agent._run.service.journal.claimed.wait(_CLAIM_WAIT)
+    return agent

@@ -1,0 +1,1 @@
+"""Where events wait: a shared-memory ring that ``emit`` writes, and segment files behind it."""

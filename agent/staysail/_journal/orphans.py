@@ -1,0 +1,159 @@
+"""Rings whose processes have ended: finding them, reading them, and keeping them from piling up.
+
+A ring's owner holds its ``flock``, so whoever can take that lock may deal with the ring.
+"""
+
+import contextlib
+import fcntl
+import io
+import mmap
+import os
+import re
+import shutil
+import stat
+import struct
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .._descriptors import track
+from . import ring
+from .formats import MARKER, NewerFormatError, read_label, record_at, scan, seed_of
+from .ring import DATA_AT, WORDS_AT, ring_prefix
+
+#: How long a ring with events is kept when its state folder cannot be found. The folder may only
+#: be hidden from us, in another mount namespace.
+HOMELESS_SECONDS = 3600.0
+_NAME = re.compile(r"staysail-\d+-[0-9a-f]{8}-([0-9a-f]+)\.ring")
+
+
+class Remains(NamedTuple):
+    """What a ring held. ``exact`` says that no number above ``last`` can have been used."""
+
+    first: int
+    last: int
+    exact: bool
+    records: bytes
+
+
+def ring_paths(folder: str) -> dict[str, str]:
+    """The rings of one name's state folder, live or dead, by stream."""
+    found = {}
+    for place in (ring.SHARED_MEMORY, folder):
+        with contextlib.suppress(OSError):
+            for name in os.listdir(place):
+                if name.startswith(ring_prefix(folder)) and (match := _NAME.fullmatch(name)):
+                    found[match[1]] = os.path.join(place, name)
+    return found
+
+
+class RingFile:
+    """Raises OSError unless the file is a ring of our own user's."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        match = _NAME.fullmatch(os.path.basename(path))
+        self.stream = match[1] if match else ""
+        self._file = track(io.FileIO(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)))
+        try:
+            status = os.fstat(self._file.fileno())
+            if not stat.S_ISREG(status.st_mode) or status.st_uid != os.geteuid():
+                raise PermissionError(f"{path} is not ours")
+            self._head = os.pread(self._file.fileno(), DATA_AT, 0).ljust(DATA_AT, b"\0")
+        except OSError:
+            self.close()
+            raise
+
+    def label(self) -> dict[str, Any]:
+        """Empty if it is damaged. Raises NewerFormatError."""
+        return read_label("ring", self._head) or {}
+
+    def lock(self) -> bool:
+        """False if its process lives, or somebody else is dealing with it or has done so."""
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        self._head = os.pread(self._file.fileno(), DATA_AT, 0).ljust(DATA_AT, b"\0")
+        return os.fstat(self._file.fileno()).st_nlink > 0
+
+    def remains(self, after: int) -> Remains:
+        """The records with numbers above ``after``, in order."""
+        number, again, tail = struct.unpack_from("=3Q", self._head, WORDS_AT)
+        found: dict[int, tuple[int, int]] = {}
+        records = b""
+        if os.fstat(self._file.fileno()).st_size > DATA_AT:
+            with mmap.mmap(self._file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                seed = seed_of(self.stream)
+                found = {n: (a, b) for n, a, b in _follow(data, seed, tail, number) if n > after}
+                if not (number == again and len(found) == number - after):
+                    found = {n: (a, b) for n, a, b in scan(data, seed, DATA_AT) if n > after}
+                records = b"".join(data[slice(*found[n])] for n in sorted(found))
+        highest = max(found, default=after)
+        # A process can die between storing a record and either copy of its number.
+        agreed = number == again and number >= highest - 1
+        exact = bool(self.label()) and (agreed or highest in (number, again))
+        last = max(highest, number) if agreed and number < 2**56 else highest
+        return Remains(min(found, default=last + 1), last, exact, records)
+
+    def move_to(self, folder: str) -> None:
+        target = os.path.join(folder, os.path.basename(self.path))
+        try:
+            with open(f"{target}.new", "wb", opener=lambda p, f: os.open(p, f, 0o600)) as copy:
+                self._file.seek(0)
+                shutil.copyfileobj(self._file, track(copy))
+            os.rename(f"{target}.new", target)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(f"{target}.new")
+            raise
+        self.unlink()
+
+    def unlink(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.path)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _follow(data: mmap.mmap, seed: int, tail: int, last: int) -> Iterator[tuple[int, int, int]]:
+    """The quick way through an undamaged ring: from its tail to its last number."""
+    at, previous = DATA_AT + tail % (len(data) - DATA_AT), 0
+    while previous < last:
+        if at >= len(data) or data[at] != MARKER:
+            at = DATA_AT
+        found = record_at(data, at, seed)
+        if found is None or found[0] <= previous:
+            return
+        yield found[0], at, found[1]
+        previous, at = found
+
+
+def sweep(own_folder: str) -> None:
+    """Move other names' dead rings out of shared memory, into their own state folders."""
+    try:
+        names = os.listdir(ring.SHARED_MEMORY)
+    except OSError:
+        return
+    for name in names:
+        if not name.startswith(ring_prefix()):
+            continue
+        if name.startswith(ring_prefix(own_folder)) and _NAME.fullmatch(name):
+            continue
+        path = os.path.join(ring.SHARED_MEMORY, name)
+        with (
+            contextlib.suppress(OSError, NewerFormatError),
+            contextlib.closing(RingFile(path)) as it,
+        ):
+            age = time.time() - os.stat(path).st_mtime
+            if (it.stream or age > 60) and it.lock():
+                _dispose(it, age)
+
+
+def _dispose(orphan: RingFile, age: float) -> None:
+    folder = str(orphan.label().get("folder", ""))
+    if orphan.stream and os.path.isdir(folder):
+        orphan.move_to(folder)
+    elif not orphan.stream or age > HOMELESS_SECONDS or not orphan.remains(0).records:
+        orphan.unlink()

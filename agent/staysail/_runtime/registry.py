@@ -1,0 +1,153 @@
+"""The objects and classes of one agent.
+
+The host's threads change it while the agent's thread reads it. There is no lock, so that a signal
+handler or a fork can never find one held: each step is a single operation on a dict.
+"""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._errors import InvalidValueError, RefusedError
+from .._schema.classes import Event, Managed
+from .._schema.compile import Definition
+from .._schema.model import Ref, Schema
+from .._schema.statistics import DETACHED, Changes, ObjectState
+from .._schema.text import printable
+
+Identity = frozenset[tuple[str, Any]]
+
+
+class Entry(NamedTuple):
+    serial: int
+    target: Managed
+    definition: Definition
+    key: Mapping[str, Any]
+    state: ObjectState
+
+
+class Table:
+    """The objects of one schema name, whatever their version."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Identity, Entry] = {}
+        self.revision = 0
+        self.edits = 0
+        self._sorted: tuple[int, list[Entry]] = (0, [])
+
+    def in_order(self) -> list[Entry]:
+        if self._sorted[0] != (edits := self.edits):
+            self._sorted = edits, sorted(self.entries.copy().values(), key=lambda e: e.serial)
+        return self._sorted[1]
+
+    def edited(self) -> None:
+        self.edits += 1
+        self._sorted = -1, []  # or it would keep removed objects alive
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.changes = Changes({})
+        self.tables: dict[str, Table] = {}
+        self.by_state: dict[ObjectState, Entry] = {}
+        self.removed: dict[tuple[str, Identity], Mapping[str, Any]] = {}
+        self.definitions: dict[tuple[str, str], Definition] = {}
+        self._serials = itertools.count(1)
+
+    def declare(self, cls: type[Managed] | type[Event]) -> Definition:
+        if not (
+            isinstance(cls, type) and issubclass(cls, Managed | Event) and cls.__staysail_name__
+        ):
+            raise InvalidValueError(f"{cls!r} is not a Managed or Event class with a schema name")
+        definition = cls.__staysail__
+        if issubclass(cls, Managed):
+            self.tables.setdefault(definition.name, Table())
+        self.definitions.setdefault((definition.name, definition.schema.version), definition)
+        return definition
+
+    def add(self, target: Managed) -> None:
+        if not isinstance(target, Managed):
+            raise InvalidValueError(f"add() takes a Managed object, not a {type(target).__name__}")
+        definition, state = self.declare(type(target)), target._staysail_state
+        for name in definition.stored.keys() - vars(target).keys():
+            raise InvalidValueError(
+                f"{type(target).__name__}.{name} has no value; call super().__init__()"
+            )
+        ref = target._staysail_ref()
+        if state.changes is not DETACHED:
+            raise InvalidValueError(f"{ref} has been added already, to this agent or another")
+        entry = Entry(next(self._serials), target, definition, ref.key, state)
+        table = self.tables[definition.name]
+        if table.entries.setdefault(frozenset(ref.key.items()), entry) is not entry:
+            hint = "remove it first" if ref.key else "give the class a key() to have several"
+            raise InvalidValueError(f"this agent already has {ref}; {hint}")
+        table.edited()
+        self.by_state[state] = entry
+        state.changes = self.changes
+        self.changes.dirty[state] = None
+
+    def remove(self, target: Managed) -> None:
+        if not isinstance(target, Managed):
+            raise InvalidValueError(f"remove() takes a Managed object, not {type(target).__name__}")
+        entry = self.by_state.pop(target._staysail_state, None)
+        if entry is not None:
+            entry.state.changes = DETACHED
+            name, identity = entry.definition.name, frozenset(entry.key.items())
+            del self.tables[name].entries[identity]
+            self.tables[name].edited()
+            self.removed[name, identity] = entry.key
+
+    def catalog(self, kind: str) -> dict[str, list[str]]:
+        versions: dict[str, list[str]] = {}
+        for (name, version), definition in self.definitions.copy().items():
+            if definition.schema.kind == kind:
+                versions.setdefault(name, []).append(version)
+        return versions
+
+    def schemas(self, name: str) -> list[Schema]:
+        return [d.schema for d in self.definitions.copy().values() if d.name == name]
+
+    def table(self, schema: str) -> Table:
+        if table := self.tables.get(schema):
+            return table
+        raise RefusedError("no-such-schema", f"there is no class {printable(schema, 200)}")
+
+    def matching(self, schema: str, key: Mapping[str, Any]) -> list[Entry]:
+        """The objects whose key has these parts, oldest first. Raises RefusedError."""
+        table = self.table(schema)
+        try:
+            if exact := table.entries.get(frozenset(key.items())):
+                return [exact] if key else table.in_order()
+        except TypeError:
+            raise RefusedError("bad-key", "a key holds simple values only") from None
+        entries = table.in_order()
+        return [e for e in entries if key.items() <= e.key.items()] if key else entries
+
+    def find(self, schema: str, key: Mapping[str, Any]) -> Entry:
+        """The one object that a key names. Raises RefusedError."""
+        found = self.matching(schema, key)
+        if len(found) > 1:
+            raise RefusedError(
+                "ambiguous-object",
+                f"{len(found)} objects of {schema} match; name one by its key "
+                f"({', '.join(found[0].key)})",
+            )
+        if not found:
+            raise RefusedError(
+                "no-such-object", f"there is no {printable(str(Ref(schema, key)), 300)}"
+            )
+        return found[0]
+
+    def resolve(self, cls: type, ref: Ref) -> object:
+        try:
+            target = self.find(ref.schema, ref.key).target
+        except RefusedError as error:
+            raise InvalidValueError(error.message) from None
+        if not isinstance(target, cls):
+            raise InvalidValueError(f"expected a {cls.__name__}, got a {ref.schema}")
+        return target
+
+    def zero_statistics(self) -> None:
+        for state in self.by_state.copy():
+            for statistic in state.statistics.values():
+                statistic._load()

@@ -1,0 +1,354 @@
+"""One run of an agent: its task tree, from the first connect to the goodbye.
+
+    run ─┬─ journal      drains the ring to the disk
+         ├─ collect      notices new events; sleeps when there are none
+         ├─ tick         publishes changed objects, or discards the changes while the link is down
+         ├─ link ─ session ─┬─ read, write, watch (the connection's own)
+         │                  └─ heartbeats, updates, events
+         └─ one task for each request
+
+``run`` owns the loop that it is called on. Other threads use only ``recorder`` and ``post``.
+"""
+
+import logging
+import math
+import os
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+
+import trio
+
+from .._amqp.client import Connection
+from .._amqp.pump import Bell
+from .._amqp.url import UNIX
+from .._errors import LinkError
+from .._journal.journal import STALLED, Journal
+from .._journal.ring import Ring
+from .._journal.slots import name_folder
+from .._journal.store import Limits
+from .._protocol import keys
+from .._protocol.messages import Heartbeat, Holding, Message, as_map, encode
+from .._schema.classes import Event
+from .._threads import post
+from .._version import VERSION
+from .builtin import AgentHealth
+from .context import Caller
+from .events import EventPublisher
+from .health import Health
+from .hostcode import Host
+from .link import Link
+from .log import Log
+from .options import AgentSettings
+from .recorder import Losses, Recorder
+from .registry import Registry
+from .requests import Requests
+from .updates import discard_changes, publish_changes
+
+#: Seconds after the order to close by which each step gives way to the next.
+CALLS_END, EVENTS_END, LINK_END, DISK_END = 0.025, 0.06, 0.085, 0.115
+_BUSY_POLL = 0.01
+_IDLE_POLLS = 5
+_INBOX_BYTES = 16 * 1024 * 1024
+
+
+def new_stream(settings: AgentSettings, capacity: int, **more: object) -> tuple[Ring, Holding]:
+    own = Holding(os.urandom(8).hex(), settings.name, 1, 0, 0, time.time_ns())._replace(**more)  # type: ignore[arg-type]
+    folder = name_folder(settings.state_dir, settings.name) if settings.state_dir else ""
+    return Ring(capacity, {**as_map(own), "folder": folder}), own
+
+
+class Service:
+    def __init__(
+        self, settings: AgentSettings, registry: Registry, published: AgentHealth, host: Host
+    ) -> None:
+        self.settings, self.registry = settings, registry
+        self.log = Log()
+        self.losses = Losses(self.log)
+        self.connection: Connection | None = None
+        ring, own = new_stream(settings, settings.ring_bytes)
+        self.stream = own.stream
+        self.recorder = Recorder(ring, registry, self.losses, self._wake)
+        self._requests = Requests(self, host, self._start_task, self._answer_locate)
+        self._link = Link(
+            settings.link,
+            f"staysail-{self.stream}",
+            on_bad_message=self._requests.bad_message,
+            on_change=self._link_changed,
+        )
+        self._health = Health(self, published, self._link)
+        limits = Limits(settings.journal_bytes, settings.journal_age)
+        self.journal = Journal(ring, own, limits, settings.sync_interval, self._health)
+        self._hostname = socket.gethostname()
+        self._token: trio.lowlevel.TrioToken | None = None
+        self._clock: Callable[[], float] = lambda: 0.0
+        self._created = time.monotonic()
+        self._close_ordered: float | None = None
+        self._stop, self._sealed = trio.Event(), trio.Event()
+        self._stopped_at = math.inf
+        self._emitted, self._events_due, self._updates_due = Bell(), Bell(), Bell()
+        self._updates_begun = self._updates_settled = self._catalogued = 0
+        #: Set when ``post`` can be used, or never will be.
+        self.running = threading.Event()
+        #: Set when the slot is free again.
+        self.released = threading.Event()
+
+    @property
+    def name(self) -> str:
+        return self.journal.holdings.own.agent
+
+    def clock(self) -> float:
+        return self._clock()
+
+    def emit(self, event: Event) -> None:
+        self.recorder.emit(event)
+
+    def reply(self, caller: Caller, message: Message | bytes, **packed: Sequence[bytes]) -> None:
+        if connection := self.connection:
+            body = message if isinstance(message, bytes) else encode(message, **packed)
+            if len(body) > connection.max_message_bytes - 1024:
+                self.losses.count("oversized_reply", "a reply is over the broker's message size")
+            elif not connection.publish(keys.key(keys.REPLY, caller.console, caller.claimed), body):
+                self.losses.count("outbox_full", "a reply was dropped, as the broker is slow")
+
+    # For other threads.
+
+    def post(self, function: Callable[..., object], *args: object) -> bool:
+        return self._token is not None and post(self._token, function, *args)
+
+    def _wake(self) -> None:
+        self.post(self._emitted.ring)
+
+    def order_close(self) -> None:
+        if self._close_ordered is None:
+            self._close_ordered = time.monotonic()
+            self.post(self._stop.set)
+
+    def order_flush(self, timeout: float, done: Callable[[bool], None]) -> bool:
+        async def flush() -> None:
+            result = False
+            try:
+                with trio.move_on_after(timeout):
+                    result = await self.flush()
+            finally:
+                done(result)
+
+        return self.post(lambda: done(False) if self._stop.is_set() else self._start_task(flush))
+
+    # The tree.
+
+    async def run(self) -> None:
+        now = trio.lowlevel.current_clock().current_time
+        began = now() - (time.monotonic() - self._created)
+        self._clock = lambda: now() - began
+        if self.settings.link.by_default:
+            text = f"{self.name}: no broker is set, so using the local hub at {self._link.broker}"
+            self.log.write(logging.INFO, text)
+        if trouble := self.journal.ring.trouble:
+            text = (
+                f"{self.name}: a crash can lose the latest events, as the ring is in plain memory"
+            )
+            self.log.write(logging.WARNING, f"{text}: {trouble}")
+        try:
+            async with trio.open_nursery() as self._nursery:
+                self._token = trio.lowlevel.current_trio_token()
+                self.running.set()
+                for task in (self.journal.run, self._collect, self._tick):
+                    self._nursery.start_soon(self._supervise, task)
+                link_ended = trio.Event()
+                self._nursery.start_soon(self._supervise, self._stay_connected, link_ended)
+                if self._close_ordered is None:
+                    await self._stop.wait()
+                await self._wind_down(link_ended)
+                self._nursery.cancel_scope.cancel()
+            with trio.move_on_at(self._stopped_at + DISK_END):
+                await self.journal.finish()
+            self._report_backlog()
+        finally:
+            self._stop.set()
+            self.running.set()
+            self._requests.stop()
+            self.released = self.journal.close()
+
+    async def _wind_down(self, link_ended: trio.Event) -> None:
+        self._stop.set()
+        late = time.monotonic() - (self._close_ordered or time.monotonic())
+        self._stopped_at = trio.current_time() - late
+        await self._requests.calls.close(self._stopped_at + CALLS_END)
+        self.journal.ring.seal()
+        self.journal.collect()
+        self.journal.holdings.update(self.stream, end="exact")
+        self._health.said_goodbye = True
+        self._sealed.set()
+        self._link.stop()
+        with trio.move_on_at(self._stopped_at + LINK_END):
+            await self.journal.ready.wait()
+            if self._link.state != "down":
+                await link_ended.wait()
+
+    def _report_backlog(self) -> None:
+        own = self.journal.holdings.own
+        if (unsent := own.last - own.sent) and not own.durable and self.journal.trouble:
+            text = f"{unsent} unsent events are lost at exit: {self.journal.trouble}"
+            self.log.note(logging.WARNING, f"{self.name}: {text}")
+
+    def _start_task(self, task: Callable[[], Awaitable[None]]) -> None:
+        self._nursery.start_soon(self._attempt, task)
+
+    async def _attempt(self, task: Callable[[], Awaitable[None]]) -> bool:
+        try:
+            await task()
+        except Exception:
+            self.log.write(
+                logging.ERROR, f"{self.name}: a bug in Staysail:\n{traceback.format_exc()}"
+            )
+            return False
+        return True
+
+    async def _supervise(
+        self, task: Callable[[], Awaitable[None]], ended: trio.Event | None = None
+    ) -> None:
+        while not await self._attempt(task):
+            await trio.sleep(5)
+        if ended is not None:
+            ended.set()
+
+    async def _collect(self) -> None:
+        # Waking this thread costs an emitter 25 µs, so it is done only after a quiet spell.
+        while True:
+            quiet = 0
+            while quiet < _IDLE_POLLS:
+                quiet = 0 if self._collect_now() else quiet + 1
+                await trio.sleep(_BUSY_POLL)
+            self.recorder.asleep = True
+            if not self._collect_now():
+                await self._emitted.wait()
+            self.recorder.asleep = False
+
+    def _collect_now(self) -> bool:
+        if fresh := self.journal.collect():
+            self._events_due.ring()
+        self.log.pump()
+        return fresh
+
+    async def _tick(self) -> None:
+        while True:
+            await trio.sleep(self.settings.publish_interval)
+            self._health.refresh()
+            if not self.connection:
+                discard_changes(self)
+                continue
+            self._updates_due.ring()
+            if self.journal.holdings.unsent():  # adopted from a dead sibling
+                self._events_due.ring()
+
+    def _link_changed(self) -> None:
+        self._health.link_changed()
+        if self._link.failures <= 1:
+            self.journal.hurry()  # for `staysail status`
+
+    async def _stay_connected(self) -> None:
+        await self._link.run(self._session)
+
+    async def _session(self, connection: Connection, ready: Callable[[], None]) -> None:
+        user, stream = connection.user, self.stream
+        with trio.move_on_after(min(STALLED, self.settings.link.connect_timeout / 2)):
+            await self.journal.ready.wait()  # for the name, and the streams that go first
+        self._requests.calls.owner = user if self._link.broker.scheme == UNIX else ""
+        self.connection = connection
+        publisher = EventPublisher(self, connection)
+        try:
+            if not self._stop.is_set():
+                await connection.subscribe(
+                    # A fresh name each time: the broker may not have seen the last link die.
+                    keys.queue_name(f"{stream}-{os.urandom(4).hex()}", user),
+                    [keys.key(keys.CALL, stream, user), keys.from_anyone(keys.LOCATE)],
+                    self._requests.receive,
+                    max_bytes=_INBOX_BYTES,
+                )
+            self._beat(connection)
+            await connection.settled()  # under an alarm, everything else looks healthy
+            ready()
+            self._events_due.ring()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._keep_beating, connection)
+                nursery.start_soon(self._keep_publishing, publisher)
+                nursery.start_soon(self._keep_updating, connection)
+                await self._sealed.wait()
+                nursery.cancel_scope.cancel()
+            with trio.move_on_at(self._stopped_at + EVENTS_END):
+                await publisher.publish_all()
+                await publish_changes(self, settle=False)
+            self._beat(connection, goodbye=True)
+            await connection.settled()
+        finally:
+            self.connection = None
+
+    def _heartbeat(self, *, goodbye: bool = False) -> Heartbeat:
+        registry, holdings = self.registry, self.journal.holdings
+        return Heartbeat(
+            self.name,
+            self.stream,
+            self.clock(),
+            time.time_ns(),
+            self.settings.link.heartbeat,
+            self._health.epoch,
+            goodbye,
+            self.settings.labels,
+            self._hostname,
+            os.getpid(),
+            f"staysail {VERSION}",
+            holdings.backlog,
+            registry.catalog("object"),
+            registry.catalog("event"),
+            {name: table.revision for name, table in registry.tables.copy().items()},
+            holdings.heads(),
+        )
+
+    def _beat(self, connection: Connection, *, goodbye: bool = False) -> None:
+        self._catalogued = len(self.registry.definitions)
+        key = keys.key(keys.BEAT, self.stream, connection.user)
+        if not connection.publish(key, encode(self._heartbeat(goodbye=goodbye))):
+            connection.fail(LinkError("it is not taking our messages"))
+
+    def _answer_locate(self, caller: Caller) -> None:
+        self._health.refresh()
+        self.reply(caller, self._heartbeat())
+
+    async def _keep_beating(self, connection: Connection) -> None:
+        while True:
+            await trio.sleep(self.settings.link.heartbeat)
+            self._beat(connection)
+
+    async def _keep_publishing(self, publisher: EventPublisher) -> None:
+        while True:
+            await self._events_due.wait()
+            await publisher.publish_all()
+
+    async def _keep_updating(self, connection: Connection) -> None:
+        while True:
+            await self._updates_due.wait()
+            self._updates_begun += 1
+            if self._catalogued != len(self.registry.definitions):
+                self._beat(connection)
+            await publish_changes(self, settle=True)
+            self._updates_settled = self._updates_begun
+
+    async def flush(self) -> bool:
+        """Wait until what was emitted and changed so far is on the disk and settled."""
+        journal, round_wanted = self.journal, self._updates_begun + 1
+        self._collect_now()
+        await journal.ready.wait()
+        wanted = [(about.stream, about.last) for about in journal.holdings.unsent()]
+        last = journal.holdings.own.last
+        journal.hurry()
+        while True:
+            waiting = (journal.holdings.get(stream) for stream, _ in wanted)
+            unsent = any(a and a.sent < n for a, (_, n) in zip(waiting, wanted, strict=True))
+            if self._updates_settled < round_wanted:
+                self._updates_due.ring()
+            elif not unsent and (journal.synced >= last or journal.failed):
+                return not journal.failed
+            await trio.sleep(0.002 if self.connection else 0.02)

@@ -1,0 +1,77 @@
+"""Publishes the objects that changed. Many changes to one object go out as its latest state.
+
+Each class's updates are numbered, and heartbeats repeat the last number. A console that misses
+one asks for a snapshot, so nothing is kept for it here and nothing is resent after an outage.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import trio
+
+from .._protocol import keys
+from .._protocol.messages import Update, encode
+from .._protocol.packing import BATCH_BYTES
+from .context import Context
+from .registry import Entry
+from .rows import STRIDE, pack_row
+
+
+def _take(context: Context) -> tuple[dict[str, list[Entry]], dict[str, list[Mapping[str, Any]]]]:
+    registry = context.registry
+    changed, deleted = defaultdict(list), defaultdict(list)
+    for _ in range(len(registry.removed)):
+        (schema, identity), key = registry.removed.popitem()
+        if identity not in registry.tables[schema].entries:  # or it has been replaced since
+            deleted[schema].append(key)
+    dirty = registry.changes.dirty
+    for _ in range(len(dirty)):
+        if entry := registry.by_state.get(dirty.popitem()[0]):
+            changed[entry.definition.name].append(entry)
+    return changed, deleted
+
+
+def discard_changes(context: Context) -> None:
+    """With no link: forget what changed, and leave a hole in the numbers for consoles to find."""
+    changed, deleted = _take(context)
+    for schema in changed.keys() | deleted.keys():
+        context.registry.tables[schema].revision += 1
+
+
+async def publish_changes(context: Context, *, settle: bool) -> None:
+    """With ``settle``, also wait until the broker has taken them."""
+    connection, registry = context.connection, context.registry
+    assert connection is not None
+    changed, deleted = _take(context)
+    unfinished = changed.keys() | deleted.keys()
+    outcomes, sent = trio.Semaphore(0), 0
+    try:
+        for schema in sorted(unfinished):
+            table, entries, gone = registry.tables[schema], changed[schema], deleted[schema]
+            key = keys.key(keys.DATA, keys.schema_word(schema), connection.user)
+            while entries or gone:
+                await connection.room()
+                deletions = [k for k in gone[-STRIDE:] if frozenset(k.items()) not in table.entries]
+                del gone[-STRIDE:]
+                rows: list[bytes] = []
+                size = 0
+                while entries and not gone and size < BATCH_BYTES and len(rows) < STRIDE:
+                    entry = entries.pop()
+                    if entry.state in registry.by_state:
+                        rows.append(pack_row(entry, entry.state.snapshot(), {}, context.losses))
+                        size += len(rows[-1])
+                table.revision += 1
+                update = Update(
+                    context.name, context.stream, context.clock(), schema, table.revision, deletions
+                )
+                body = encode(update, rows=rows)
+                if len(body) < connection.max_message_bytes - 1024:
+                    sent += connection.publish(key, body, on_outcome=lambda _: outcomes.release())
+                await trio.lowlevel.cancel_shielded_checkpoint()
+            unfinished.remove(schema)
+    finally:
+        for schema in unfinished:
+            registry.tables[schema].revision += 1
+    for _ in range(sent if settle else 0):
+        await outcomes.acquire()
