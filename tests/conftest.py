@@ -8,6 +8,7 @@ import pytest
 
 from support.brokers import Broker, HubProcess, RabbitBroker, short_folder
 from support.rabbitmq import RabbitMQ, Unavailable
+from support.site import Site
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -83,3 +84,17 @@ def broker(request: pytest.FixtureRequest) -> Broker:
     found = request.getfixturevalue(request.param)
     found.start()
     return RabbitBroker(found) if request.param == "rabbitmq" else found
+
+
+@pytest.fixture
+def site(broker: Broker) -> Iterator[Site]:
+    """Agents and consoles on each broker in turn."""
+    with Site(broker) as made:
+        yield made
+
+
+@pytest.fixture
+def hub_site(hub: HubProcess) -> Iterator[Site]:
+    """The same on the hub alone, for behaviour in which the broker plays no part."""
+    with Site(hub) as made:
+        yield made
