@@ -1,0 +1,6 @@
+"""``python -m staysail`` is the ``staysail`` command."""
+
+from ._cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""``staysail hub``: the embedded broker."""
+
+import signal
+
+import click
+import trio
+
+from .._amqp.url import UNIX, parse_brokers
+from .._errors import ConfigError
+from .._hub import open_hub
+from . import options, output
+
+
+def _addresses(urls: str) -> list[str]:
+    brokers = parse_brokers(urls)
+    if any(each.scheme == "amqps" or each.user or each.vhost for each in brokers):
+        raise ConfigError("the hub has no TLS, logins or virtual hosts; use --listen HOST:PORT")
+    return [each.path if each.scheme == UNIX else each.place.split("://")[1] for each in brokers]
+
+
+async def _serve(addresses: list[str], as_json: bool) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with open_hub(addresses) as running:
+            for url in running.urls:
+                if as_json:
+                    output.json_line({"url": url})
+                else:
+                    output.line(f"listening on {url}")
+            await anext(signals)
+
+
+@click.command()
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    multiple=True,
+    help="HOST:PORT, a port on loopback, or a socket's absolute path. May be repeated.",
+)
+@click.option("--broker", metavar="URL", help="Listen where clients of this URL will look.")
+@options.as_json
+def hub(listen: tuple[str, ...], broker: str | None, as_json: bool) -> None:
+    """Run the embedded single-host broker, until SIGTERM or Ctrl-C.
+
+    By default it listens on a Unix socket that only you can reach, where agents and commands look
+    when they are given no broker. TCP clients are anonymous.
+    """
+    addresses = list(listen) or (_addresses(broker) if broker else [])
+    trio.run(_serve, addresses, as_json)
