@@ -21,9 +21,9 @@ from ._schema.classes import Event, Managed, make_class
 from ._schema.markers import arg, counter, gauge, histogram, key, method, prop
 from ._schema.model import Ref
 from ._schema.statistics import Counter, Histogram
-from ._version import VERSION
+from ._version import VERSION as _VERSION
 
-__version__ = VERSION
+__version__ = _VERSION
 
 __all__ = [
     "Agent",
