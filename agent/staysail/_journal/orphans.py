@@ -48,16 +48,17 @@ def ring_paths(folder: str) -> dict[str, str]:
 
 
 class RingFile:
-    """Raises OSError unless the file is a ring of our own user's."""
+    """Raises OSError unless the file is a ring of ``owner``'s, by default our own user's."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, owner: int | None = None) -> None:
+        owner = os.geteuid() if owner is None else owner
         self.path = path
         match = _NAME.fullmatch(os.path.basename(path))
         self.stream = match[1] if match else ""
         self._file = track(io.FileIO(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)))
         try:
             status = os.fstat(self._file.fileno())
-            if not stat.S_ISREG(status.st_mode) or status.st_uid != os.geteuid():
+            if not stat.S_ISREG(status.st_mode) or status.st_uid != owner:
                 raise PermissionError(f"{path} is not ours")
             self._head = os.pread(self._file.fileno(), DATA_AT, 0).ljust(DATA_AT, b"\0")
         except OSError:
