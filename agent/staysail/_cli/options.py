@@ -1,12 +1,14 @@
 """Options that several subcommands share."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import click
 
 from .._protocol.ledger import MAX_TIMEOUT
 from .._schema.text import parse_seconds
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Seconds(click.ParamType):  # type: ignore[type-arg]
@@ -87,7 +89,7 @@ key = click.option(
 )
 
 
-def timeout(default: float) -> Any:
+def timeout(default: float) -> Callable[[F], F]:
     return click.option(
         "--timeout",
         type=Seconds(high=MAX_TIMEOUT),

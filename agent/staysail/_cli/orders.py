@@ -1,0 +1,196 @@
+"""What ``call`` and ``set`` share: their options, the confirmation and the report."""
+
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from .._errors import InvalidValueError, RefusedError, RequestError
+from .._schema.text import to_json
+from ..console import BlockingConsole, State
+from ..console._fleet import is_glob
+from . import inputs, options, output, wording
+from .connection import connected
+from .exits import Exit, status_of, with_name
+from .parsing import check_class_name
+from .planning import Order, Plan
+from .rollout import Outcome, roll_out
+from .stopping import stoppable
+
+_WORDS = {"done": "done", "failed": "failed", "not-run": "not run", "unknown": "outcome unknown"}
+_OPTIONS = (
+    options.key,
+    options.labels,
+    click.option(
+        "--from-file",
+        "files",
+        metavar="NAME=PATH",
+        multiple=True,
+        callback=options.pairs,
+        help="Read a value from a file, or with - from stdin. Keeps a secret out of `ps`.",
+    ),
+    click.option(
+        "--ask", "asked", metavar="NAME", multiple=True, help="Prompt for a value, with no echo."
+    ),
+    options.timeout(10),
+    click.option("--yes", "-y", is_flag=True, help="Do not ask before acting on a glob."),
+    click.option("--dry-run", is_flag=True, help="Check the input and list the targets only."),
+    click.option(
+        "--parallel",
+        metavar="N",
+        type=click.IntRange(1, 1024),
+        default=1,
+        show_default=True,
+        help="How many agents to act on at once.",
+    ),
+    click.option(
+        "--max-failures",
+        metavar="N",
+        type=click.IntRange(0),
+        help="Begin on no more agents once N have not succeeded.",
+    ),
+    options.broker,
+    options.as_json,
+)
+
+
+def shared_options(function: options.F) -> options.F:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+class _Report:
+    """Prints each agent's outcome, and keeps the score."""
+
+    def __init__(self, as_json: bool, fleet: bool) -> None:
+        self._as_json, self._fleet = as_json, fleet
+        self._kinds: Counter[str] = Counter()
+        self.width = 0
+        self.status = Exit.DONE
+
+    def add(self, outcome: Outcome, *, counts: bool = True) -> None:
+        agent, result, error = outcome
+        self._kinds[outcome.kind] += 1
+        if error and counts:
+            self.status = max(self.status, status_of(error))
+        word = _WORDS[outcome.kind]
+        if self._as_json and error:
+            fields = {"code": error.code, "message": error.message, "outcome": outcome.kind}
+            output.json_line({"agent": agent, "error": fields})
+        elif self._as_json:
+            output.json_line({"agent": agent, "result": result})
+        elif self._fleet or not counts:
+            detail = error.message if error else None if result is None else wording.value(result)
+            output.line(f"{agent:{self.width}}  {word}{'' if detail is None else f': {detail}'}")
+        elif error is None:
+            _print_result(agent, result)
+        if error and counts and (not self._fleet or self._as_json or output.stdout.closed):
+            output.notice(f"{word}: {with_name(agent, error)}")
+
+    def sum_up(self) -> None:
+        if self._fleet:
+            kinds = self._kinds
+            output.notice(
+                ", ".join(f"{kinds[k]:,} {word}" for k, word in _WORDS.items() if kinds[k])
+            )
+
+
+def _print_result(agent: str, result: Any) -> None:
+    if result is None:
+        output.notice(f"done on {agent}")
+        return
+    nested = isinstance(result, list | dict)
+    text = json.dumps(to_json(result), indent=2, ensure_ascii=False) if nested else None
+    for line in (text or wording.value(result)).removesuffix("\n").split("\n"):
+        output.line(line)
+
+
+def _list_targets(console: BlockingConsole, plan: Plan, action: str) -> None:
+    output.notice(f"{action} on {wording.counted(len(plan.steps), 'agent')}:")
+    for agent in plan.steps:
+        output.aside(f"  {agent}")
+    for agent, error in plan.obstacles.items():
+        output.aside(f"  but not on {with_name(agent, error)}")
+    left_out: dict[str, list[str]] = {}
+    for info in console.agents(plan.order.agent, labels=plan.order.labels):
+        if info.name not in plan.steps and info.name not in plan.obstacles:
+            stopped = info.state is State.STOPPED
+            why = "stopped" if stopped else f"{info.state} and without {plan.order.schema}"
+            left_out.setdefault(why, []).append(info.name)
+    for why, names in left_out.items():
+        output.aside(f"  left out, as {why}: {', '.join(names)}")
+
+
+def _check_sources(typed: Iterable[str], files: dict[str, str], asked: tuple[str, ...]) -> None:
+    for name, times in Counter([*typed, *files, *asked]).items():
+        if times > 1:
+            raise InvalidValueError(f"{name} is given twice; give it once")
+    if list(files.values()).count("-") > 1:
+        raise InvalidValueError("only one value can come from stdin; put the others in files")
+    if asked and not inputs.has_terminal():
+        raise InvalidValueError(f"--ask needs a terminal; use --from-file {asked[0]}=PATH")
+
+
+def carry_out(
+    *,
+    agent: str,
+    schema: str,
+    method: str | None,
+    values: dict[str, str],
+    key: dict[str, str],
+    labels: dict[str, str],
+    files: dict[str, str],
+    asked: tuple[str, ...],
+    timeout: float,
+    yes: bool,
+    dry_run: bool,
+    parallel: int,
+    max_failures: int | None,
+    broker: str | None,
+    as_json: bool,
+) -> Exit:
+    check_class_name(schema)
+    _check_sources(values, files, asked)
+    texts = values | {name: inputs.read_value(name, path) for name, path in files.items()}
+    fleet = is_glob(agent)
+    report = _Report(as_json, fleet)
+    # Signals are ours until the console has closed, so that a late one cannot change the status.
+    with stoppable() as stop, contextlib.ExitStack() as closer:
+        try:
+            console = closer.enter_context(connected(broker))
+            plan = Plan(console, Order(agent, labels, schema, method, key, timeout))
+            plan.check_names([*texts, *asked])
+            if plan.has_targets:
+                plan.fill_in(texts | {name: inputs.ask_value(name) for name in asked})
+            if fleet or dry_run:
+                _list_targets(console, plan, plan.describe(values, [*files, *asked]))
+            if fleet and plan.steps and not (yes or dry_run):
+                if not inputs.has_terminal():
+                    raise InvalidValueError("nothing was run: with no terminal, a glob needs --yes")
+                if not inputs.confirm("Go ahead?"):
+                    output.notice("nothing was run")
+                    return Exit.FAILED
+            stop.defer()
+        except RequestError as error:
+            if fleet:
+                raise
+            report.add(Outcome(agent, error=error))
+            return report.status
+        except KeyboardInterrupt:
+            raise click.ClickException("interrupted; nothing was run") from None
+        report.width = max(map(len, [*plan.steps, *plan.obstacles]), default=0)
+        for name, obstacle in plan.obstacles.items():
+            report.add(Outcome(name, error=obstacle))
+        if dry_run:
+            for name in plan.steps:
+                rehearsed = RefusedError("dry-run", "this is a dry run")
+                report.add(Outcome(name, error=rehearsed), counts=False)
+        else:
+            for outcome in roll_out(console, plan, stop, parallel, max_failures):
+                report.add(outcome)
+            report.sum_up()
+    return report.status
