@@ -15,7 +15,7 @@ from support.brokers import short_folder
 from support.rabbitmq import RabbitMQ
 
 PAIRS = 20
-#: The first fits in the socket's buffer. The second, 6 MB, leaves the writer stuck.
+#: One batch, and about 6 MB, so that closing finds the publisher in the middle of its work.
 BACKLOGS = (100, 40_000)
 TARGET_MS = 150
 

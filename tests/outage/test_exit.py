@@ -11,7 +11,7 @@ def unclean_rounds(url, seed):
 
 
 def test_exit_leaves_a_frozen_broker_and_the_next_start_delivers_what_was_pending(broker):
-    count = 20_000  # more than a socket holds, so the writer is stuck
+    count = 20_000  # many batches, so that exit finds the publisher in the middle of its work
     with state_folder() as state:
         with Host(broker.url, state) as host:
             host.await_link()
