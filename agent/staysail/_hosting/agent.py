@@ -176,7 +176,7 @@ class Agent:
     def _open_late_ring(self) -> None:
         """Exit handlers and destructors get a ring with no thread. The next start delivers it."""
         sealed, settings = self._recorder, self._settings
-        if settings is None or (sealed and not sealed.ring.sealed):
+        if settings is None or (sealed and not (sealed.ring.sealed and sealed.ring.path)):
             return
         previous = {"previous": sealed.ring.stream, "after": time.time_ns()} if sealed else {}
         name = self._run.service.name if self._run else settings.name

@@ -11,7 +11,7 @@ from .._runtime.service import Service
 from .._threads import spawn
 
 #: The longest that closing may take. The service's own steps end earlier.
-CLOSE_SECONDS = 0.13
+CLOSE_SECONDS = 0.11
 
 
 class Run:

@@ -69,18 +69,24 @@ class Holdings:
         self._streams[self._own] = own
 
     def follow(self, last_stream: str) -> None:
-        """Put our own stream after the slot's last run, and after what that left at its exit."""
+        """Put our own stream after the slot's last run, and after whatever has come since.
+
+        That is a ring which the last run left at its exit, or a run that died before it had a slot.
+        """
         others = [about for about in self._streams.values() if about.stream != self._own]
         before = self._streams.get(last_stream)
-        if not last_stream and others:
-            before = others[-1]
+        link = {"previous": last_stream, "after": time.time_ns()} if last_stream else {}
+        if before:  # or a sibling has adopted it
+            link["after"] = max(before.after, before.touched)
         for about in others:
-            if about.previous == (before.stream if before else last_stream) and about.previous:
-                before = about
-        if before:
-            self.update(self._own, previous=before.stream, after=max(before.after, before.touched))
-        elif last_stream:  # a sibling has adopted it
-            self.update(self._own, previous=last_stream, after=time.time_ns())
+            unplaced = not (about.previous or about.sent) and about.stream != last_stream
+            if unplaced and (before is None or about.started > before.started):
+                self.update(about.stream, **link)
+            elif about.previous != link.get("previous") and last_stream:
+                continue
+            before = self._streams[about.stream]
+            link = {"previous": before.stream, "after": max(before.after, before.touched)}
+        self.update(self._own, **link)
 
     def trim(self, trimmed: Trimmed) -> int:
         """Returns how many events were dropped before they had been sent."""

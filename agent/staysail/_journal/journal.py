@@ -61,9 +61,9 @@ class Journal:
         self._error = "" if self._folder else "there is no state folder"
         self.synced = 0
         self.size_bytes = 0
-        #: Set once the slot, and so the name, is known, or is known to be out of reach.
+        #: Set once the slot, and so the name and the earlier runs, are known or are out of reach.
         self.claimed = threading.Event()
-        #: Set once the streams of earlier runs are known too.
+        #: The same, for tasks.
         self.ready = trio.Event()
 
     @property
@@ -181,6 +181,8 @@ class Journal:
                         # On a thread of its own, as other names' folders may be on other disks.
                         spawn("sweep", lambda: sweep(self._folder))
             except OSError as error:
+                if self._store is None:
+                    self.ring.disown("the state folder was out of reach at the start")
                 place = error.filename or self._folder
                 self._set_error(f"{place}: {error.strerror}" if error.strerror else str(error))
                 self.claimed.set()
@@ -205,7 +207,6 @@ class Journal:
 
         store = await self._disk.run(claim)
         self.holdings.update(own.stream, agent=store.name, durable=True)
-        self.claimed.set()
         self.holdings.add(await self._disk.run(store.recover))
         self._recovered = True
         self.holdings.follow(str(store.last_run.get("stream", "")))
@@ -213,6 +214,7 @@ class Journal:
         try:
             await self._disk.run(store.save, *self._changes())
         finally:
+            self.claimed.set()
             self.ready.set()
         return store
 
@@ -257,7 +259,7 @@ class Journal:
         """
         store = self._store
         if store is None or not self._recovered:
-            if not self.holdings.backlog or (self._error and store is None):
+            if not self.holdings.backlog:
                 self.ring.unlink()
             return
         written = False

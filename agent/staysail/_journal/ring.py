@@ -175,6 +175,12 @@ class Ring:
             with contextlib.suppress(OSError):
                 os.unlink(self.path)
 
+    def disown(self, why: str) -> None:
+        """Make this plain memory. Crashes would otherwise pile up rings that nobody can take."""
+        if self.path:
+            self.unlink()
+            self.path, self.trouble = "", why
+
     def close(self) -> None:
         """Let go of the memory and the lock. The file stays unless it was unlinked."""
         self.seal()

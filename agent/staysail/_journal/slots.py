@@ -11,7 +11,7 @@ import io
 import os
 from urllib.parse import quote
 
-from .stream import open_private
+from .stream import make_private, open_private
 
 MAX_SLOTS = 4096
 
@@ -65,14 +65,13 @@ class Slot:
     @classmethod
     def claim(cls, folder: str) -> "Slot":
         """Take the lowest free slot, to live in. Raises OSError."""
-        os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
-        os.makedirs(folder, 0o700, exist_ok=True)
+        make_private(folder)
         if os.stat(folder).st_uid != os.geteuid():
             raise PermissionError(f"{folder} belongs to another user")
         for number in range(1, MAX_SLOTS + 1):
             if slot := cls.take(folder, number):
                 try:
-                    os.makedirs(slot.path, 0o700, exist_ok=True)
+                    make_private(slot.path)
                     slot._locks += filter(None, [_lock(f"{slot.path}.alive", fcntl.LOCK_EX)])
                 except OSError:
                     slot.close()
@@ -84,14 +83,14 @@ class Slot:
         """Put the folder and its locks back, if somebody deleted them under us."""
         if os.fstat(self._locks[0].fileno()).st_nlink == 0:
             folder = os.path.dirname(self.path)
-            os.makedirs(folder, 0o700, exist_ok=True)
+            make_private(folder)
             again = self.take(folder, self.number)
             if again is None:
                 raise OSError(f"{self.path} was deleted, and another process has taken it")
             self.close()
             self._locks = again._locks
             self._locks += filter(None, [_lock(f"{self.path}.alive", fcntl.LOCK_EX)])
-        os.makedirs(self.path, 0o700, exist_ok=True)
+        make_private(self.path)
 
     def close(self) -> None:
         for lock in reversed(self._locks):

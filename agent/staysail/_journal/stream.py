@@ -38,6 +38,14 @@ def open_private(path: str, flags: int) -> io.FileIO:
     return track(io.FileIO(os.open(path, flags | os.O_NOFOLLOW, 0o600), mode))
 
 
+def make_private(folder: str) -> None:
+    """Make a folder and its parents. ``os.makedirs`` would leave the parents open to others."""
+    if not os.path.isdir(folder):
+        make_private(os.path.dirname(os.path.abspath(folder)))
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+
+
 def streams_in(slot_path: str) -> list[str]:
     with os.scandir(slot_path) as entries:
         return [e.name for e in entries if _STREAM_NAME.fullmatch(e.name) and e.is_dir()]
@@ -152,7 +160,7 @@ class StreamFolder:
 
     def save(self) -> None:
         """Write what is only in memory: salvaged records first, then ``about``."""
-        os.makedirs(self.path, 0o700, exist_ok=True)
+        make_private(self.path)
         for segment in self.segments:
             if segment.unwritten is not None:
                 with self._create(segment) as file:
@@ -163,7 +171,7 @@ class StreamFolder:
 
     def _create(self, segment: Segment) -> io.FileIO:
         path = self._path_of(segment)
-        os.makedirs(self.path, 0o700, exist_ok=True)
+        make_private(self.path)
         file = open_private(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         try:
             _write_all(file, write_label("segment", as_map(self.about._replace(end=""))))

@@ -48,7 +48,7 @@ from .requests import Requests
 from .updates import discard_changes, publish_changes
 
 #: Seconds after the order to close by which each step gives way to the next.
-CALLS_END, EVENTS_END, LINK_END, DISK_END = 0.025, 0.06, 0.085, 0.115
+CALLS_END, EVENTS_END, LINK_END, DISK_END = 0.02, 0.045, 0.065, 0.095
 _BUSY_POLL = 0.01
 _IDLE_POLLS = 5
 _INBOX_BYTES = 16 * 1024 * 1024
@@ -190,7 +190,7 @@ class Service:
 
     def _report_backlog(self) -> None:
         own = self.journal.holdings.own
-        if (unsent := own.last - own.sent) and not own.durable and self.journal.trouble:
+        if (unsent := own.last - own.sent) and not (own.durable or self.journal.ring.path):
             text = f"{unsent} unsent events are lost at exit: {self.journal.trouble}"
             self.log.note(logging.WARNING, f"{self.name}: {text}")
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from .._amqp.url import Broker
 from .._errors import ConfigError
 from .._journal.formats import NewerFormatError, read_label
-from .._journal.stream import open_private, read_file, save_label, sync_path
+from .._journal.stream import make_private, open_private, read_file, save_label, sync_path
 from .._protocol.sequencer import Position
 from .._runtime.options import default_state_dir
 
@@ -38,8 +38,7 @@ class CursorFile:
         self.since = since
         self.positions: list[Position] = []
         try:
-            os.makedirs(state_dir, 0o700, exist_ok=True)
-            os.makedirs(folder, 0o700, exist_ok=True)
+            make_private(folder)
             self._lock = open_private(f"{self.path}.lock", os.O_WRONLY | os.O_CREAT)
         except OSError as error:
             raise ConfigError(f"cannot keep the subscription in {folder}: {error}") from None
