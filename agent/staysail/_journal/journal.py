@@ -209,7 +209,7 @@ class Journal:
         self.holdings.update(own.stream, agent=store.name, durable=True)
         self.holdings.add(await self._disk.run(store.recover))
         self._recovered = True
-        self.holdings.follow(str(store.last_run.get("stream", "")))
+        self.holdings.follow(store.last_stream)
         self._observer.follows_run(store.last_run)
         try:
             await self._disk.run(store.save, *self._changes())

@@ -11,7 +11,7 @@ from .formats import NewerFormatError, Slice
 from .orphans import RingFile
 from .recovery import Recovered, Recovery
 from .slots import Slot, slot_name
-from .stream import StreamFolder, load_label, save_label, sync_path
+from .stream import STREAM_NAME, StreamFolder, load_label, save_label, sync_path
 
 MAX_STREAMS = 1000
 _SEGMENT_BYTES = 1024 * 1024
@@ -56,6 +56,11 @@ class Store:
         self.last_run: dict[str, Any] = {}
         with contextlib.suppress(NewerFormatError, OSError):
             self.last_run = load_label("run", os.path.join(self.path, "run")) or {}
+
+    @property
+    def last_stream(self) -> str:
+        stream = str(self.last_run.get("stream"))
+        return stream if STREAM_NAME.fullmatch(stream) else ""
 
     def recover(self) -> list[Closed]:
         """Take over our slot's streams. Call it before the first ``save``."""

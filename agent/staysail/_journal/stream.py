@@ -28,7 +28,7 @@ from .formats import (
     write_label,
 )
 
-_STREAM_NAME = re.compile(r"[0-9a-f]{16,64}")
+STREAM_NAME = re.compile(r"[0-9a-f]{16,64}")
 _SEGMENT_NAME = re.compile(r"(\d{1,17})\.seg")
 _READ_ATTEMPTS = 10
 
@@ -48,7 +48,7 @@ def make_private(folder: str) -> None:
 
 def streams_in(slot_path: str) -> list[str]:
     with os.scandir(slot_path) as entries:
-        return [e.name for e in entries if _STREAM_NAME.fullmatch(e.name) and e.is_dir()]
+        return [e.name for e in entries if STREAM_NAME.fullmatch(e.name) and e.is_dir()]
 
 
 def read_file(path: str, size: int = -1, offset: int = 0) -> bytes:
