@@ -68,8 +68,8 @@ def _print_table(found: list[AgentInfo], missing: list[str]) -> None:
             ]
         )
     rows += [[name, Cell(MISSING, "red"), "-", "-", "never", "-", ""] for name in missing]
-    columns = [Column("name"), Column("state"), Column("epoch", numeric=True), Column("up")]
-    columns += [Column("seen"), Column("user"), Column("labels")]
+    columns = [Column("name", identifies=True), Column("state"), Column("epoch", numeric=True)]
+    columns += [Column("up"), Column("seen"), Column("user"), Column("labels")]
     shown = len(columns) - (not any(info.labels for info in found))
     if rows:
         show(columns[:shown], [row[:shown] for row in rows])

@@ -26,7 +26,7 @@ def _connect(broker: str | None, roster: Roster) -> BlockingConsole:
         return connect(broker, remembered=roster.load())
     except UnreachableError as error:
         if link_settings(broker, {}).by_default:
-            advice = "Start it with `staysail hub`, or name another with --broker URL"
+            advice = "To use another broker, give --broker URL or set STAYSAIL_BROKER"
         else:
             advice = "Check the broker and its URL; `staysail status` works without one"
         raise UnreachableError(error.code, f"{error.message.rstrip('.')}. {advice}") from None

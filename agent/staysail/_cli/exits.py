@@ -46,6 +46,6 @@ def report_failures(failures: Mapping[str, RequestError]) -> Exit:
         output.notice(with_name(agent, error))
     if failures:
         lost = any(error.code == "lost" for error in failures.values())
-        advice = "; drop an agent that is gone for good with `staysail agents --forget NAME`"
-        output.notice(f"this answer is incomplete{advice * lost}")
+        advice = "; `staysail agents --forget NAME` drops a retired agent"
+        output.notice(f"the answer is incomplete{advice * lost}")
     return max(map(status_of, failures.values()), default=Exit.DONE)

@@ -11,7 +11,7 @@ from .connection import connected
 from .exits import Exit, report_failures
 from .objects import Versions, json_record
 from .parsing import check_class_name
-from .tables import Column, Row, show
+from .tables import Row, show
 
 
 def _print_table(versions: Versions, records: list[Record]) -> None:
@@ -19,7 +19,7 @@ def _print_table(versions: Versions, records: list[Record]) -> None:
     rows: list[Row] = [
         [each.agent, *(versions.cell(each, name) for name in names)] for each in records
     ]
-    show([Column("agent"), *versions.columns(names)], rows)
+    show(versions.columns(names), rows)
 
 
 @click.command()

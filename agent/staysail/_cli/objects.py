@@ -62,11 +62,13 @@ class Versions:
         return list(names)
 
     def columns(self, names: Sequence[str]) -> list[Column]:
-        columns = []
+        """The agent's, then one for each name."""
+        columns = [Column("agent", identifies=True)]
         for name in names:
             fields = [version[name] for version in self._fields.values() if name in version]
             numeric = bool(fields) and all(field.type.kind in _NUMBERS for field in fields)
-            columns.append(Column(name, self._unit(name) or "", numeric))
+            is_key = any(field.role == "key" for field in fields)
+            columns.append(Column(name, self._unit(name) or "", numeric, is_key))
         return columns
 
     def _unit(self, name: str) -> str | None:

@@ -84,7 +84,10 @@ class _Report:
         elif self._as_json:
             output.json_line({"agent": agent, "result": result})
         elif self._fleet or not counts:
-            detail = error.message if error else None if result is None else wording.value(result)
+            detail = None if result is None else wording.value(result)
+            if error:
+                detail = error.message.removeprefix(f"{agent}: ")
+                detail = f"it{detail[len(agent) :]}" if detail.startswith(f"{agent} ") else detail
             output.line(f"{agent:{self.width}}  {word}{'' if detail is None else f': {detail}'}")
         elif error is None:
             _print_result(agent, result)
@@ -109,12 +112,14 @@ def _print_result(agent: str, result: Any) -> None:
         output.line(line)
 
 
-def _list_targets(console: BlockingConsole, plan: Plan, action: str) -> None:
-    output.notice(f"{action} on {wording.counted(len(plan.steps), 'agent')}:")
-    for agent in plan.steps:
-        output.aside(f"  {agent}")
-    for agent, error in plan.obstacles.items():
-        output.aside(f"  but not on {with_name(agent, error)}")
+def _list_targets(console: BlockingConsole, plan: Plan, action: str, dry_run: bool) -> None:
+    about = f"{action} on {wording.counted(len(plan.steps), 'agent')}"
+    output.notice(f"would {about}" if dry_run else f"about to {about}:")
+    if not dry_run:  # whose report is this list
+        for agent in plan.steps:
+            output.aside(f"  {agent}")
+        for agent, error in plan.obstacles.items():
+            output.aside(f"  left out: {with_name(agent, error)}")
     left_out: dict[str, list[str]] = {}
     for info in console.agents(plan.order.agent, labels=plan.order.labels):
         if info.name not in plan.steps and info.name not in plan.obstacles:
@@ -167,7 +172,7 @@ def carry_out(
             if plan.has_targets:
                 plan.fill_in(texts | {name: inputs.ask_value(name) for name in asked})
             if fleet or dry_run:
-                _list_targets(console, plan, plan.describe(values, [*files, *asked]))
+                _list_targets(console, plan, plan.describe(values, [*files, *asked]), dry_run)
             if fleet and plan.steps and not (yes or dry_run):
                 if not inputs.has_terminal():
                     raise InvalidValueError("nothing was run: with no terminal, a glob needs --yes")

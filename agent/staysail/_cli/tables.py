@@ -1,7 +1,7 @@
 """Tables that never drop a character.
 
-In a pipe a row is one line, however long. On a terminal the widest columns wrap, and where that
-would make slivers of them each row becomes a block of its own.
+In a pipe a row is one line, however long. On a terminal the widest columns wrap. If that is not
+enough, the table goes on below with its other columns, or each row becomes a block of its own.
 """
 
 import shutil
@@ -17,6 +17,8 @@ from . import output
 
 _GAP = "  "
 _NARROWEST = 24
+#: A word up to this long is not broken, so that a name can be copied.
+_WHOLE_WORD = 40
 
 
 class Cell(NamedTuple):
@@ -28,6 +30,8 @@ class Column(NamedTuple):
     title: str
     unit: str = ""
     numeric: bool = False
+    #: It tells the rows apart, so each part of a split table repeats it.
+    identifies: bool = False
 
 
 Row = Sequence[Cell | str]
@@ -51,12 +55,41 @@ def fold(text: str, width: int | None) -> list[str]:
     return [part for line in lines for part in chop_cells(line, width)] or [""]
 
 
-def _squeeze(widths: list[int], room: int) -> list[int] | None:
-    room -= len(_GAP) * (len(widths) - 1)
-    for cap in range(max(room, _NARROWEST), _NARROWEST - 1, -1):
-        if sum(min(width, cap) for width in widths) <= room:
-            return [min(width, cap) for width in widths]
+class _Span(NamedTuple):
+    """The widths that a column would like, and would accept."""
+
+    ideal: int
+    least: int
+
+
+def _span(cells: Iterable[Cell]) -> _Span:
+    texts = {cell.text for cell in cells}
+    word = max(cell_len(word) for text in texts for word in text.split(" "))
+    ideal = max(map(cell_len, texts))
+    return _Span(ideal, min(ideal, max(_NARROWEST, min(word, _WHOLE_WORD))))
+
+
+def _squeeze(spans: Sequence[_Span], room: int) -> list[int] | None:
+    room -= len(_GAP) * (len(spans) - 1)
+    for cap in range(max(room, 0), -1, -1):
+        widths = [min(span.ideal, max(span.least, cap)) for span in spans]
+        if sum(widths) <= room:
+            return widths
     return None
+
+
+def _split(columns: Sequence[Column], spans: Sequence[_Span], room: int) -> list[list[int]]:
+    """The columns of each part of a table that is too wide. Empty if that does not help."""
+    repeated = [index for index, column in enumerate(columns) if column.identifies]
+    parts = [repeated]
+    for index in (index for index in range(len(columns)) if index not in repeated):
+        if _squeeze([spans[each] for each in (*parts[-1], index)], room):
+            parts[-1] = [*parts[-1], index]
+        elif repeated and _squeeze([spans[each] for each in (*repeated, index)], room):
+            parts.append([*repeated, index])
+        else:
+            return []
+    return parts if len(parts) > 1 else []
 
 
 def _lines(row: Sequence[Cell], widths: list[int], right: Sequence[bool]) -> Iterator[Line]:
@@ -84,29 +117,35 @@ def lay_out(columns: Sequence[Column], rows: Iterable[Row], room: int | None) ->
     body = [[_cell(each) for each in row] for row in rows]
     titles = [_cell(Cell(_title(column), "bold")) for column in columns]
     head = [titles] if any(column.title for column in columns) else []
-
-    def measure() -> list[int] | None:
-        widths = [max(cell_len(c.text) for c in cells) for cells in zip(*head, *body, strict=True)]
-        if room is None or not head:
-            return widths if room is None else _squeeze(widths, room) or widths
-        return _squeeze(widths, room)
-
-    widths = measure()
-    if widths is None and any(column.unit for column in columns):
+    spans = [_span(cells) for cells in zip(*head, *body, strict=True)]
+    ideal = [span.ideal for span in spans]
+    if room and any(column.unit for column in columns) and _squeeze(spans, room) != ideal:
         head = [
             [_cell(Cell(column.title.upper(), "bold")) for column in columns],
             [_cell(Cell(column.unit and f"({column.unit})", "dim")) for column in columns],
         ]
-        widths = measure()
-    if widths is not None:
-        right = [column.numeric for column in columns]
-        for row in (*head, *body):
-            yield from _lines(row, widths, right)
+        spans = [_span(cells) for cells in zip(*head, *body, strict=True)]
+
+    def table(chosen: Sequence[int], widths: list[int]) -> Iterator[Line]:
+        right = [columns[index].numeric for index in chosen]
+        for number, row in enumerate((*head, *body)):
+            cells = [row[index] for index in chosen]
+            if number >= len(head) or any(cell.text for cell in cells):
+                yield from _lines(cells, widths, right)
+
+    widths = _squeeze(spans, room) if room else ideal
+    if widths or not head or not room:
+        yield from table(range(len(columns)), widths or [span.least for span in spans])
         return
-    for index, row in enumerate(body):
-        if index:
+    blocks: Iterable[Iterator[Line]]
+    if len(body) > 1 and (parts := _split(columns, spans, room)):
+        blocks = (table(part, _squeeze([spans[i] for i in part], room) or []) for part in parts)
+    else:
+        blocks = (lay_out([Column("")] * 2, zip(titles, row, strict=True), room) for row in body)
+    for number, block in enumerate(blocks):
+        if number:
             yield []
-        yield from lay_out([Column("")] * 2, zip(titles, row, strict=True), room)
+        yield from block
 
 
 def as_text(line: Line) -> Text:

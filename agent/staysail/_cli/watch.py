@@ -113,7 +113,7 @@ class _Screen(logging.Handler):
             notes.append(Cell(self._warning, "yellow"))
         return notes
 
-    def _table(self, records: list[Record], width: int) -> Iterator[Text]:
+    def _table(self, records: list[Record], width: int) -> list[Text]:
         view, versions = self._view, self._view.versions
         names, marked = versions.names(records), any(r.agent in view.absent for r in records)
         rows: list[Row] = []
@@ -123,8 +123,8 @@ class _Screen(logging.Handler):
                 age = wording.ago(info.last_seen).removesuffix(" ago")
                 cells = [Cell(f"{info.state} {age}", "red"), *(Cell(c.text, "dim") for c in cells)]
             rows.append([""] * (marked and not info) + [*cells])
-        columns = [Column("stale")] * marked + [Column("agent"), *versions.columns(names)]
-        return map(as_text, lay_out(columns, rows, width))
+        columns = [Column("stale", identifies=True)] * marked + versions.columns(names)
+        return [as_text(line) for line in lay_out(columns, rows, width)]
 
     def draw(self, width: int, height: int) -> Text:
         view = self._view
@@ -138,11 +138,19 @@ class _Screen(logging.Handler):
             for part in fold(output.escape(text), width)
         ]
         every = (r for _, held in sorted(view.records.items()) for r in held.values())
-        if records := list(itertools.islice(every, height)):
-            lines += self._table(records, width)
-        if len(lines) >= height:
-            advice = "More is below; narrow it with --where, --key or --agent."
-            lines[max(1, height - 2) :] = [Text(advice, "yellow")]
+        room, table = max(1, height - len(lines) - 2), list[Text]()
+        records = list(itertools.islice(every, room))
+        # Fewer rows rather than a cut, which would take whole columns from a split table.
+        while records and len(table := self._table(records, width)) > room:
+            if len(records) == 1:
+                break
+            del records[max(1, min(len(records) - 1, len(records) * room // len(table))) :]
+        lines += table[:room]
+        if len(records) < total or len(table) > room:
+            advice = (
+                f"Room for {len(records)} of {total:,}; narrow it with --where, --key or --agent."
+            )
+            lines.append(Text(advice, "yellow"))
         return Text("\n").join(lines)
 
 

@@ -210,14 +210,15 @@ def _without_open_write(folder: StreamFolder) -> None:
 def _survey_stream(
     report: SlotReport, folder: StreamFolder, file: RingFile | None, run: dict[str, Any]
 ) -> StreamReport:
-    about, running = folder.about, report.state == "running"
+    about = folder.about
+    live = report.state == "running" and not about.end
     # A write that a crash cut short is no damage either, while the ring still has its records.
-    if folder.segments and (file or (running and not about.end)):
+    if folder.segments and (file or live):
         _without_open_write(folder)
     records, highest, damaged = folder.census()
     last, in_ring = max(highest, about.last), 0
     first = folder.segments[0].first if folder.segments else last + 1
-    if file and not (running and not about.end):
+    if file and not live:
         file.label()
         remains = file.remains(highest)
         in_ring = sum(1 for _ in scan(remains.records, seed_of(about.stream)))
@@ -228,5 +229,6 @@ def _survey_stream(
         if absent > 0 and not damaged:
             report.damage.append(f"{absent} events are gone from the segments in {folder.path}")
     size = sum(segment.size for segment in folder.segments)
-    unsent = max(0, last - about.sent)
+    # A live stream's segments run ahead of what it has saved of its sending.
+    unsent = max(0, (about.last if live else last) - about.sent)
     return StreamReport(about.stream, first, last, records, in_ring, unsent, damaged, size)
