@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import pytest
 
-from support.brokers import Broker, HubProcess, RabbitBroker, short_folder
+from staysail.testing import Hub
+from support.brokers import Broker, RabbitBroker, short_folder
 from support.rabbitmq import RabbitMQ, Unavailable
 from support.site import Site
 
@@ -70,9 +71,9 @@ def _revive_rabbitmq(request: pytest.FixtureRequest) -> None:
 
 
 @pytest.fixture
-def hub() -> Iterator[HubProcess]:
+def hub() -> Iterator[Hub]:
     """A fresh hub process, on a private socket and a loopback port."""
-    with short_folder() as folder, HubProcess(folder) as process:
+    with Hub() as process:
         yield process
         if "Traceback" in (output := process.output()):
             pytest.fail(f"the hub logged a fault:\n{output}", pytrace=False)
@@ -94,7 +95,7 @@ def site(broker: Broker) -> Iterator[Site]:
 
 
 @pytest.fixture
-def hub_site(hub: HubProcess) -> Iterator[Site]:
+def hub_site(hub: Hub) -> Iterator[Site]:
     """The same on the hub alone, for behaviour in which the broker plays no part."""
     with Site(hub) as made:
         yield made

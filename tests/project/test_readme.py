@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from support.processes import ProcessGroup
+from staysail.testing._processes import ProcessGroup
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()

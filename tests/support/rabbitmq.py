@@ -21,7 +21,7 @@ from urllib.parse import quote
 
 import trustme
 
-from support.processes import ProcessGroup
+from staysail.testing._processes import ProcessGroup
 from support.rabbitmq_install import Unavailable, erlang_programs, locate
 
 __all__ = ["RabbitMQ", "Unavailable", "locate"]
