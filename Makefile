@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench fuzz clean
 
 demo: .venv/.installed
 	$(BIN)/staysail demo
@@ -19,7 +19,15 @@ lint: .venv/.installed-dev
 
 # ONLY=name runs one benchmark.
 bench: .venv/.installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[bench]'
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
+
+# Each target runs for SECONDS.
+SECONDS ?= 60
+fuzz: .venv/.installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	$(BIN)/python tests/fuzz/fuzz.py message -max_total_time=$(SECONDS)
+	$(BIN)/python tests/fuzz/fuzz.py journal -max_total_time=$(SECONDS)
 
 clean:
 	rm -rf .venv build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

@@ -17,6 +17,9 @@ from ._errors import (
 )
 from ._hosting.agent import Agent, start
 from ._hosting.asynchronous import open_agent
+from ._hosting.plugin import Plugin
+from ._hosting.records import LogHandler
+from ._runtime.watchdogs import Watchdog
 from ._schema.classes import Event, Managed, make_class
 from ._schema.markers import arg, counter, gauge, histogram, key, method, prop
 from ._schema.model import Ref
@@ -33,14 +36,17 @@ __all__ = [
     "FailedError",
     "Histogram",
     "InvalidValueError",
+    "LogHandler",
     "Managed",
     "OutcomeUnknownError",
+    "Plugin",
     "Ref",
     "RefusedError",
     "RequestError",
     "SchemaError",
     "StaysailError",
     "UnreachableError",
+    "Watchdog",
     "arg",
     "counter",
     "gauge",

@@ -12,9 +12,10 @@ import staysail.console
 
 PUBLIC = {
     staysail: """
-        Agent ConfigError Counter Event FailedError Histogram InvalidValueError Managed
-        OutcomeUnknownError Ref RefusedError RequestError SchemaError StaysailError
-        UnreachableError arg counter gauge histogram key make_class method open_agent prop start
+        Agent ConfigError Counter Event FailedError Histogram InvalidValueError LogHandler Managed
+        OutcomeUnknownError Plugin Ref RefusedError RequestError SchemaError StaysailError
+        UnreachableError Watchdog arg counter gauge histogram key make_class method open_agent prop
+        start
     """,
     staysail.console: """
         AgentInfo BlockingConsole BlockingRemote BlockingStream Console EventRecord Field Gap

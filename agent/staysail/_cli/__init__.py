@@ -30,6 +30,8 @@ COMMANDS = {
     "set": ("set:set_", "Write properties on one agent or many."),
     "events": ("events:events", "Follow events."),
     "status": ("status:status", "Check this host's agents and journals, with no broker."),
+    "run": ("run:run", "Load the agent into an unmodified Python daemon."),
+    "outage": ("outage:outage", "Test a daemon against broker outages."),
 }
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import click
 
 from .._errors import ConfigError
-from .._journal.survey import SlotReport, survey
+from .._journal.survey import FindingReport, SlotReport, survey
 from .._runtime.options import default_state_dir
 from . import options, output, wording
 from .exits import Exit
@@ -17,24 +17,27 @@ _OVERDUE = 30.0
 _STYLES = {"running": "bold green", "stopped": "bold", "crashed": "bold red"}
 
 
-def _findings(report: SlotReport) -> list[str]:
-    found = list(report.damage)
+def _findings(report: SlotReport) -> list[FindingReport]:
+    """Those that the agent has raised, and what its state folder shows."""
+    found = [("damaged-journal", text) for text in report.damage]
     if report.state == "crashed":
-        found.append("it ended without a goodbye; its next start delivers what it left")
+        text = "it ended without a goodbye; its next start delivers what it left"
+        found.append(("unclean-exit", text))
     if report.state == "running":
         if report.link == "down":
-            found.append("its link to the broker is down; events are kept while it retries")
+            text = "its link to the broker is down; events are kept while it retries"
+            found.append(("link-down", text))
         if report.journal not in ("", "ok"):
-            found.append(f"its events may not survive a crash: {report.journal}")
+            found.append(("weak-journal", f"its events may not survive a crash: {report.journal}"))
         if report.last_seen and (datetime.now(UTC) - report.last_seen).total_seconds() > _OVERDUE:
-            found.append("it has stopped saving its state; it may be frozen, or its disk failing")
-    found += [
-        f"stream {stream.stream} has {wording.counted(stream.damaged_bytes, 'damaged byte')}; "
-        "any events there reach subscribers as a gap"
-        for stream in report.streams
-        if stream.damaged_bytes
-    ]
-    return found
+            text = "it has stopped saving its state; it may be frozen, or its disk failing"
+            found.append(("silent-agent", text))
+    for stream in report.streams:
+        if stream.damaged_bytes:
+            size = wording.counted(stream.damaged_bytes, "damaged byte")
+            text = f"stream {stream.stream} has {size}; any events there reach subscribers as a gap"
+            found.append(("damaged-journal", text))
+    return report.findings + [FindingReport(code, summary) for code, summary in found]
 
 
 def _facts(report: SlotReport) -> list[tuple[str, str]]:
@@ -56,12 +59,17 @@ def _facts(report: SlotReport) -> list[tuple[str, str]]:
     return [(title, text) for title, text in facts if text]
 
 
-def _print(report: SlotReport, findings: list[str]) -> None:
+def _print(report: SlotReport, findings: list[FindingReport]) -> None:
     from .tables import Cell, Column, Row, paragraph, show
 
     run = f" (pid {report.pid}, epoch {report.epoch})" if report.pid else ""
     paragraph(f"{report.name}: {report.state}{run}", _STYLES.get(report.state, "bold"))
-    rows: list[Row] = [*_facts(report), *((Cell("FINDING", "red"), text) for text in findings)]
+    rows: list[Row] = [*_facts(report)]
+    for each in findings:
+        raised = f" (raised {wording.ago(each.since)})" if each.since else ""
+        rows.append((Cell("FINDING", "red"), f"{each.code}: {each.summary}{raised}"))
+        rows += [("", line) for line in each.evidence]
+        rows += [("advice", each.advice)] * bool(each.advice)
     show([Column("")] * 2, rows, indent=2)
     if not report.streams:
         return
@@ -104,12 +112,12 @@ def status(folder: str | None, as_json: bool) -> Exit:
         output.notice(f"no agent has kept its state in {folder}{hint}")
     found = False
     for index, report in enumerate(reports):
-        findings = _findings(report)
+        findings = report.findings = _findings(report)
         found |= bool(findings)
         if as_json:
             record = dataclasses.asdict(report)
             del record["damage"]
-            output.json_line({**record, "findings": findings})
+            output.json_line(record)
             continue
         if index:
             output.line()

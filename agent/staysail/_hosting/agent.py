@@ -5,20 +5,25 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self, TypeVar, Unpack
 
-from .._errors import ConfigError
+from .._errors import ConfigError, InvalidValueError
 from .._runtime.builtin import AgentHealth, Audit, UncleanExit
-from .._runtime.hostcode import Host, LoopBridge
+from .._runtime.findings import Findings, describe
+from .._runtime.hostcode import Host
+from .._runtime.interpreter import Process
 from .._runtime.options import AgentOptions, AgentSettings, agent_settings, disabled
 from .._runtime.recorder import Recorder
-from .._runtime.registry import Registry
+from .._runtime.registry import LoopBridge, Owner, Registry
 from .._runtime.service import Service, new_stream
+from .._runtime.watchdogs import Stall, Watchdog, Watchdogs
 from .._schema.classes import Event, Managed
 from .._schema.statistics import ObjectState
+from .._schema.text import printable
 from .._threads import wait_for_result
 from . import process
+from .plugins import Plugins
 from .run import Run
 
 M = TypeVar("M", bound=Managed)
@@ -53,14 +58,17 @@ class Agent:
         self._closed = settings is None
         self._exiting = False
         self._starting = threading.RLock()
+        self._findings = Findings(self._registry, self._announce)
+        self._watchdogs = Watchdogs(self._findings, self.emit, self._watchdogs_changed)
+        self._plugins = Plugins(self, settings.plugins if settings else {})
         if settings is None:
             return
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         self._host = Host(settings.workers, settings.dispatcher, loop, mask)
         self._health = AgentHealth()
         self._registry.add(self._health)
-        self._registry.declare(Audit)
-        self._registry.declare(UncleanExit)
+        self._registry.add(Process(), Owner("builtin"))
+        self.declare(Audit, UncleanExit)
         process.register(self)
         if settings.goodbye_on_sigterm:
             process.say_goodbye_on_sigterm(self)
@@ -91,14 +99,63 @@ class Agent:
         for cls in classes:
             self._registry.declare(cls)
 
-    def emit(self, event: Event) -> bool:
+    def emit(self, event: Event, *, severity: str | None = None) -> bool:
         """Record an event. False if it had to be dropped, which is counted and logged.
 
-        It never waits for the disk or the network, and never raises.
+        It never waits for the disk or the network, and never raises. ``severity`` overrides the
+        class's.
         """
         recorder = self._recorder
-        kept = recorder.emit(event) if recorder else None
-        return self._emit_elsewhere(event) if kept is None else kept
+        kept = recorder.emit(event, severity) if recorder else None
+        return self._emit_elsewhere(event, severity) if kept is None else kept
+
+    def raise_finding(
+        self,
+        code: str,
+        summary: str,
+        *,
+        subject: str = "",
+        severity: str = "warning",
+        evidence: Iterable[str] = (),
+        advice: str = "",
+    ) -> bool:
+        """Say that a problem holds, and return whether that is news.
+
+        A code and a subject identify it. Raising it again only brings its words up to date.
+        """
+        self._revive()
+        return self._findings.report(describe(code, summary, subject, severity, evidence, advice))
+
+    def clear_finding(self, code: str, *, subject: str = "") -> bool:
+        """Say that a problem no longer holds, and return whether it was open."""
+        self._revive()
+        return self._findings.clear(code, subject)
+
+    def watchdog(self, seconds: float, *, name: str = "") -> Watchdog:
+        """Watch a loop, from now on. If it is not petted for ``seconds``, an event has its stack.
+
+        The default name is the calling thread's.
+        """
+        if not 0.01 <= seconds <= 86400:
+            raise InvalidValueError(f"a watchdog takes 0.01 to 86,400 seconds, not {seconds!r}")
+        return self._watch(seconds, name or threading.current_thread().name, "stalled-loop")
+
+    def _watch(self, seconds: float, name: str, code: str) -> Watchdog:
+        self.declare(Stall)
+        dog = self._watchdogs.add(seconds, name, code)
+        self._watchdogs_changed()
+        return dog
+
+    def _watchdogs_changed(self) -> None:
+        if run := self._revive():
+            run.service.watchdogs_changed()
+
+    def _announce(self, event: Event, severity: str) -> None:
+        if run := self._run:
+            told = vars(event)
+            text = told.get("summary") or f"cleared for {told['subject'] or 'this agent'}"
+            run.service.note_finding(printable(f"{told['code']}: {text}"))
+            self.emit(event, severity=severity)
 
     def flush(self, timeout: float = 5.0) -> bool:
         """Wait until everything so far is on disk and settled by the broker.
@@ -150,7 +207,11 @@ class Agent:
         # A handler that interrupts this may start a run of its own. The first to finish stands.
         with self._starting:
             if self._run is None:
-                run = Run(Service(self._settings, self._registry, self._health, self._host))
+                run = Run(
+                    Service(
+                        self._settings, self._registry, self._health, self._host, self._watchdogs
+                    )
+                )
                 if self._run is None:
                     self._run, self._recorder = run, run.service.recorder
                     if isinstance(self._registry.changes.dirty, _Tripwire):
@@ -158,11 +219,12 @@ class Agent:
                         self._registry.zero_statistics()
                     if not process.too_late_for_threads():
                         run.start()
+                        self._plugins.start()
                 else:
                     run.join(0)
         return self._run
 
-    def _emit_elsewhere(self, event: Event) -> bool:
+    def _emit_elsewhere(self, event: Event, severity: str | None) -> bool:
         """The slow way: the first event of a forked child, or one that comes after the goodbye."""
         try:
             if self._closed and self._exiting:
@@ -171,7 +233,7 @@ class Agent:
                 return False
         except (OSError, ValueError):  # no memory even for a ring
             return False
-        return bool(self._recorder and self._recorder.emit(event))
+        return bool(self._recorder and self._recorder.emit(event, severity))
 
     def _open_late_ring(self) -> None:
         """Exit handlers and destructors get a ring with no thread. The next start delivers it."""
@@ -190,10 +252,12 @@ class Agent:
     def _order_close(self, *, exiting: bool) -> None:
         if not self._closed:
             self._exiting, self._closed = exiting, True
+            self._plugins.order_stop()
             if self._run:
                 self._run.service.order_close()
 
     def _await_close(self, deadline: float) -> None:
+        self._plugins.join(deadline)
         if self._run:
             self._run.join(deadline)
         process.unregister(self)
@@ -202,6 +266,9 @@ class Agent:
         if self._run:
             process.keep_for_ever(self._run)
         self._run = self._recorder = None
+        self._watchdogs.forked()
+        self._findings.forked()
+        process.keep_for_ever(self._plugins.forget_inherited())
         self._starting = threading.RLock()
         if self._settings:
             self._host = self._host._replace(loop=None)

@@ -42,6 +42,17 @@ class StreamReport:
 
 
 @dataclass
+class FindingReport:
+    code: str
+    summary: str
+    severity: str = "warning"
+    subject: str = ""
+    advice: str = ""
+    evidence: list[str] = field(default_factory=list)
+    since: datetime | None = None
+
+
+@dataclass
 class SlotReport:
     """``state`` is running, stopped, crashed or unknown. The rest is as the agent last saved it."""
 
@@ -58,6 +69,7 @@ class SlotReport:
     losses: dict[str, int] = field(default_factory=dict)
     journal: str = ""
     streams: list[StreamReport] = field(default_factory=list)
+    findings: list[FindingReport] = field(default_factory=list)
     #: What is broken or cannot be read, beyond the streams' damaged bytes.
     damage: list[str] = field(default_factory=list)
     #: Journals of a later release, which this one leaves alone.
@@ -189,6 +201,18 @@ def _take_run(report: SlotReport, run: dict[str, Any]) -> None:
     report.losses = {why: count for why, count in report.losses.items() if type(count) is int}
     with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError, OSError):
         report.last_seen = datetime.fromtimestamp(run["seen"], UTC)
+    if report.state == "stopped":
+        return
+    for saved in _typed(run, "findings", list[Any]()):
+        with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError, OSError):
+            found = FindingReport(str(saved["code"]), str(saved["summary"]), str(saved["severity"]))
+            found.subject, found.advice = str(saved["subject"]), str(saved["advice"])
+            found.evidence = list(map(str, saved["evidence"]))
+            found.since = datetime.fromtimestamp(saved["since"], UTC)
+            report.findings.append(found)
+    if (more := _typed(run, "open_findings", 0) - len(report.findings)) > 0:
+        summary = f"{more} more findings are open; `staysail get staysail.finding` has them all"
+        report.findings.append(FindingReport("more-findings", summary, "notice"))
 
 
 def _without_open_write(folder: StreamFolder) -> None:

@@ -15,7 +15,7 @@ from .._schema.text import printable
 from .._schema.values import plain
 from .builtin import Audit
 from .context import Caller, Context
-from .hostcode import Host, Job, Pool
+from .hostcode import Host, Job, Pools
 from .registry import Entry
 
 MAX_PENDING = 256
@@ -95,7 +95,7 @@ class _Action:
 class Calls:
     def __init__(self, context: Context, host: Host) -> None:
         self._context = context
-        self._pool = Pool("method", host)
+        self._pools = Pools("method", host)
         self._ledger = Ledger()
         self._running: dict[_Action, Job] = {}
         self._closing = False
@@ -201,7 +201,7 @@ class Calls:
         for field in signature.method.arguments:
             if field.required and field.name not in arguments:
                 raise RefusedError("bad-argument", f"{name} needs {field.name} ({field.type})")
-        if len(self._running) >= MAX_PENDING or self._pool.queued >= MAX_PENDING:
+        if len(self._running) >= MAX_PENDING or self._pools.of(entry.owner).queued >= MAX_PENDING:
             raise RefusedError("busy", f"{MAX_PENDING} calls are waiting or running already")
 
         def may_begin() -> bool:
@@ -219,7 +219,7 @@ class Calls:
             may_begin,
         )
         try:
-            self._pool.submit(job, getattr(type(entry.target), name))
+            self._pools.submit(job, getattr(type(entry.target), name), entry.owner)
             with trio.move_on_after(max(0, action.request.deadline - context.clock())):
                 await job.done.wait()
             if not job.withdraw():
@@ -256,7 +256,7 @@ class Calls:
             self._conclude(action, "unknown", code="closing", message=message)
 
     def stop(self) -> None:
-        self._pool.stop()
+        self._pools.stop()
 
 
 class _BadResultError(Exception):

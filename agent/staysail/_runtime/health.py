@@ -8,6 +8,7 @@ from typing import Any
 
 from .builtin import AgentHealth, UncleanExit
 from .context import Context
+from .findings import to_save
 from .link import Link
 
 #: A link that comes back and fails again this soon is one outage, not two.
@@ -105,6 +106,7 @@ class Health:
             "seen": time.time(),
             "goodbye": self.said_goodbye,
             **self._published._staysail_state.snapshot(),
+            **to_save(self._context.registry),
         }
 
     def follows_run(self, last_run: dict[str, Any]) -> None:

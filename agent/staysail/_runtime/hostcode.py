@@ -6,16 +6,15 @@ import queue
 import sys
 import threading
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
 import trio
 
 from .._threads import post, signal_mask, spawn
+from .registry import OWNER, LoopBridge, Owner
 
 Work = Callable[[], None]
-#: Starts a coroutine on the host's loop, from any thread. Raises RuntimeError if that has ended.
-LoopBridge = Callable[[Callable[[], Coroutine[Any, Any, None]]], None]
 
 
 class Host(NamedTuple):
@@ -57,6 +56,7 @@ class Job:
         self._token = trio.lowlevel.current_trio_token()
         self._claim = threading.Lock()
         self.done = trio.Event()
+        self.owner: Owner | None = None
         self.began = False
         self.result: Any = None
         self.fault: Fault | None = None
@@ -75,6 +75,7 @@ class Job:
         if not self._claim.acquire(blocking=False):
             yield False
             return
+        before = OWNER.set(self.owner)
         try:
             self.began = self._may_begin()
             yield self.began
@@ -84,6 +85,8 @@ class Job:
                 raise  # cancellation and KeyboardInterrupt belong to the host
         finally:
             post(self._token, self.done.set)
+            with contextlib.suppress(ValueError):  # a coroutine that is being collected
+                OWNER.reset(before)
 
     def run(self) -> None:
         with self._running() as allowed:
@@ -112,9 +115,10 @@ class Pool:
     def submit(self, job: Job, function: Callable[..., Any]) -> None:
         """Run ``job`` wherever ``function``, the host's code inside it, belongs."""
         host = self._host
+        loop = job.owner.loop if job.owner else host.loop
         try:
-            if is_async(function) and host.loop:
-                host.loop(job.run_async)
+            if is_async(function) and loop:
+                loop(job.run_async)
             elif is_async(function):
                 self._put(lambda: _run_alone(job.run_async, function))
             elif dispatcher := host.dispatcher:
@@ -141,6 +145,31 @@ class Pool:
     def stop(self) -> None:
         for _ in range(self._threads):
             self._work.put(None)
+
+
+class Pools:
+    """The host's pool, and one for each plugin and for the built-ins.
+
+    A stack dump has to work when the host's workers or its dispatcher are what is stuck.
+    """
+
+    def __init__(self, name: str, host: Host) -> None:
+        self._name, self._host = name, host
+        self._pools = {"": Pool(name, host)}
+
+    def of(self, owner: Owner | None) -> Pool:
+        name = owner.name if owner else ""
+        if name not in self._pools:
+            self._pools[name] = Pool(f"{name}-{self._name}", self._host._replace(dispatcher=None))
+        return self._pools[name]
+
+    def submit(self, job: Job, function: Callable[..., Any], owner: Owner | None) -> None:
+        job.owner = owner
+        self.of(owner).submit(job, function)
+
+    def stop(self) -> None:
+        for pool in self._pools.values():
+            pool.stop()
 
 
 def is_async(function: Callable[..., Any]) -> bool:

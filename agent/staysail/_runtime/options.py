@@ -49,6 +49,7 @@ class AgentOptions(LinkOptions, total=False):
     journal_bytes: int | None
     journal_age: float | None
     sync_interval: float | None
+    plugins: Sequence[str] | Mapping[str, Mapping[str, Any]] | None
 
 
 class LinkSettings(NamedTuple):
@@ -73,6 +74,7 @@ class AgentSettings(NamedTuple):
     journal_bytes: int
     journal_age: float
     sync_interval: float
+    plugins: Mapping[str, Mapping[str, Any]]
 
 
 class _Reader:
@@ -190,6 +192,15 @@ def _dispatcher(value: T) -> T:
     return value
 
 
+def _plugins(value: Any) -> dict[str, Mapping[str, Any]]:
+    if isinstance(value, str):
+        value = [name.strip() for name in value.split(",") if name.strip()]
+    wanted = dict(value) if isinstance(value, Mapping) else {name: {} for name in value}
+    if not all(isinstance(n, str) and isinstance(s, Mapping) for n, s in wanted.items()):
+        raise ValueError("expected a list of names, or a mapping of names to their settings")
+    return wanted
+
+
 def default_state_dir() -> str:
     if given := os.environ.get("STAYSAIL_STATE_DIR"):
         return _path(given)
@@ -255,6 +266,7 @@ def agent_settings(broker: str | Sequence[str] | None, given: Mapping[str, Any])
         options.get("journal_bytes", _whole(_parse_size, 2**16, 2**36, "bytes"), 256 * 10**6),
         options.get("journal_age", _seconds(1, 10 * 365 * 86400), 7 * 86400.0),
         options.get("sync_interval", _seconds(0.01, 3600), 1.0),
+        options.get("plugins", _plugins, {}),
     )
 
 

@@ -14,7 +14,7 @@ from .._errors import InvalidValueError
 from .._journal.ring import Ring
 from .._protocol.packing import MAX_VALUE_BYTES, pack
 from .._schema.classes import Event
-from .._schema.model import SEVERITIES
+from .._schema.model import SEVERITIES, severity_number
 from .log import Log
 from .registry import Registry
 
@@ -56,10 +56,12 @@ class Recorder:
         """For a ring that no agent is draining."""
         return cls(ring, registry, Losses(Log()), lambda: None)
 
-    def emit(self, event: Event) -> bool | None:
+    def emit(self, event: Event, as_severity: str | None = None) -> bool | None:
         """False if the event was dropped. None if the ring is sealed."""
         try:
             name, severity, fields = self._plans.get(type(event)) or self._plan(type(event))
+            if as_severity is not None:
+                severity = severity_number(as_severity)
             held, values = event.__dict__, {}
             for field, to_plain in fields:
                 values[field] = to_plain(held[field])

@@ -5,7 +5,8 @@ handler or a fork can never find one held: each step is a single operation on a 
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from .._errors import InvalidValueError, RefusedError
@@ -16,6 +17,20 @@ from .._schema.statistics import DETACHED, Changes, ObjectState
 from .._schema.text import printable
 
 Identity = frozenset[tuple[str, Any]]
+#: Starts a coroutine on a loop, from any thread. Raises RuntimeError if that has ended.
+LoopBridge = Callable[[Callable[[], Coroutine[Any, Any, None]]], None]
+
+
+class Owner:
+    """A plugin, or Staysail itself. Its code has its own threads, and ``loop`` if it is async."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.loop: LoopBridge | None = None
+
+
+#: Whose code is running, and so whose the objects are that it adds. None stands for the host.
+OWNER: ContextVar[Owner | None] = ContextVar("staysail_owner", default=None)
 
 
 class Entry(NamedTuple):
@@ -24,6 +39,7 @@ class Entry(NamedTuple):
     definition: Definition
     key: Mapping[str, Any]
     state: ObjectState
+    owner: Owner | None
 
 
 class Table:
@@ -65,7 +81,7 @@ class Registry:
         self.definitions.setdefault((definition.name, definition.schema.version), definition)
         return definition
 
-    def add(self, target: Managed) -> None:
+    def add(self, target: Managed, owner: Owner | None = None) -> None:
         if not isinstance(target, Managed):
             raise InvalidValueError(f"add() takes a Managed object, not a {type(target).__name__}")
         definition, state = self.declare(type(target)), target._staysail_state
@@ -76,7 +92,7 @@ class Registry:
         ref = target._staysail_ref()
         if state.changes is not DETACHED:
             raise InvalidValueError(f"{ref} has been added already, to this agent or another")
-        entry = Entry(next(self._serials), target, definition, ref.key, state)
+        entry = Entry(next(self._serials), target, definition, ref.key, state, owner or OWNER.get())
         table = self.tables[definition.name]
         if table.entries.setdefault(frozenset(ref.key.items()), entry) is not entry:
             hint = "remove it first" if ref.key else "give the class a key() to have several"
@@ -86,7 +102,7 @@ class Registry:
         state.changes = self.changes
         self.changes.dirty[state] = None
 
-    def remove(self, target: Managed) -> None:
+    def remove(self, target: Managed) -> bool:
         if not isinstance(target, Managed):
             raise InvalidValueError(f"remove() takes a Managed object, not {type(target).__name__}")
         entry = self.by_state.pop(target._staysail_state, None)
@@ -96,6 +112,7 @@ class Registry:
             del self.tables[name].entries[identity]
             self.tables[name].edited()
             self.removed[name, identity] = entry.key
+        return entry is not None
 
     def catalog(self, kind: str) -> dict[str, list[str]]:
         versions: dict[str, list[str]] = {}

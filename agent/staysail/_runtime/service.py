@@ -3,6 +3,7 @@
     run ─┬─ journal      drains the ring to the disk
          ├─ collect      notices new events; sleeps when there are none
          ├─ tick         publishes changed objects, or discards the changes while the link is down
+         ├─ watchdogs    notices a loop of the host's that has stalled
          ├─ link ─ session ─┬─ read, write, watch (the connection's own)
          │                  └─ heartbeats, updates, events
          └─ one task for each request
@@ -46,6 +47,7 @@ from .recorder import Losses, Recorder
 from .registry import Registry
 from .requests import Requests
 from .updates import discard_changes, publish_changes
+from .watchdogs import Watchdogs
 
 #: Seconds after the order to close by which each step gives way to the next.
 CALLS_END, EVENTS_END, LINK_END, DISK_END = 0.02, 0.045, 0.065, 0.095
@@ -62,8 +64,14 @@ def new_stream(settings: AgentSettings, capacity: int, **more: object) -> tuple[
 
 class Service:
     def __init__(
-        self, settings: AgentSettings, registry: Registry, published: AgentHealth, host: Host
+        self,
+        settings: AgentSettings,
+        registry: Registry,
+        published: AgentHealth,
+        host: Host,
+        watchdogs: Watchdogs,
     ) -> None:
+        self._watchdogs, self._dogs_changed = watchdogs, Bell()
         self.settings, self.registry = settings, registry
         self.log = Log()
         self.losses = Losses(self.log)
@@ -121,6 +129,13 @@ class Service:
     def _wake(self) -> None:
         self.post(self._emitted.ring)
 
+    def watchdogs_changed(self) -> None:
+        self.post(self._dogs_changed.ring)
+
+    def note_finding(self, text: str) -> None:
+        self.log.note(logging.WARNING, f"{self.name}: {text}")
+        self.post(self.journal.hurry)  # for `staysail status`
+
     def order_close(self) -> None:
         if self._close_ordered is None:
             self._close_ordered = time.monotonic()
@@ -155,7 +170,7 @@ class Service:
             async with trio.open_nursery() as self._nursery:
                 self._token = trio.lowlevel.current_trio_token()
                 self.running.set()
-                for task in (self.journal.run, self._collect, self._tick):
+                for task in (self.journal.run, self._collect, self._tick, self._watch):
                     self._nursery.start_soon(self._supervise, task)
                 link_ended = trio.Event()
                 self._nursery.start_soon(self._supervise, self._stay_connected, link_ended)
@@ -243,6 +258,9 @@ class Service:
             self._updates_due.ring()
             if self.journal.holdings.unsent():  # adopted from a dead sibling
                 self._events_due.ring()
+
+    async def _watch(self) -> None:
+        await self._watchdogs.watch(self._dogs_changed)
 
     def _link_changed(self) -> None:
         self._health.link_changed()

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .._errors import InvalidValueError
+
 SEVERITIES = ("debug", "info", "notice", "warning", "error", "critical")
 
 
@@ -71,3 +73,9 @@ class Schema(NamedTuple):
     methods: tuple[Method, ...] = ()
     severity: str = ""
     doc: str = ""
+
+
+def severity_number(name: str) -> int:
+    if name not in SEVERITIES:
+        raise InvalidValueError(f"{name!r} is not a severity; use {', '.join(SEVERITIES)}")
+    return SEVERITIES.index(name)
