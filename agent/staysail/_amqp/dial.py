@@ -20,12 +20,10 @@ import trio
 from .._descriptors import track
 from .._errors import LinkError
 from .._threads import Errands
+from .files import in_memory, read_password, read_pem
 from .pump import STREAM_ERRORS, explain
 from .sasl import log_in
 from .url import UNIX, Broker, Secret
-
-_MAX_FILE_BYTES = 4 * 1024 * 1024
-_PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.S)
 
 
 class Credentials(NamedTuple):
@@ -43,28 +41,14 @@ def peer_uid(sock: Any) -> int:
     return int(struct.unpack("iII", raw)[1])
 
 
-def _read(what: str, path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            data = track(file).read(_MAX_FILE_BYTES)
-    except OSError as error:
-        raise LinkError(f"cannot read the {what} {path}: {explain(error)}", lasting=True) from None
-    return data or b""
+class _TlsFiles(NamedTuple):
+    trusted: list[str]
+    chain: list[str]
+    key: Secret | None
 
-
-def _read_password(path: str) -> Secret:
-    raw = _read("password file", path)
-    encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    try:
-        lines = [line for line in re.split(r"[\r\n]+", raw.decode(encoding)) if line.strip()]
-    except UnicodeError:
-        raise LinkError(f"the password file {path} is not UTF-8 text", lasting=True) from None
-    if len(lines) != 1:
-        raise LinkError(
-            f"the password file {path} has {len(lines)} lines; it must hold the password alone",
-            lasting=True,
-        )
-    return Secret(lines[0].strip())
+    def same_as(self, other: "_TlsFiles") -> bool:
+        keys = {files.key and files.key.reveal() for files in (self, other)}
+        return self[:2] == other[:2] and len(keys) == 1
 
 
 def _no_passphrase() -> str:
@@ -76,7 +60,7 @@ class Dialer:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._errands = Errands()
-        self._tls: tuple[list[bytes], ssl.SSLContext] | None = None
+        self._tls: tuple[_TlsFiles, ssl.SSLContext] | None = None
         self._password: Secret | None = None
         #: What the current attempt is doing, for the message if it runs out of time.
         self.stage = ""
@@ -129,48 +113,52 @@ class Dialer:
         if broker.password or not broker.user:
             return broker.password
         if path := self._credentials.password_file:
-            return await self._errands.run(functools.partial(_read_password, path))
+            return await self._errands.run(functools.partial(read_password, path))
         return self._credentials.password
 
-    def _read_tls_files(self) -> list[bytes]:
+    def _read_tls_files(self) -> _TlsFiles:
         settings = self._credentials
-        paths = {
-            "CA file": settings.ca_file or ssl.get_default_verify_paths().cafile,
-            "client certificate": settings.cert_file,
-            "client key": settings.key_file,
-        }
-        return [_read(what, path) if path else b"" for what, path in paths.items()]
+        trusted: list[str] = []
+        if settings.tls_verify and settings.ca_file:
+            trusted = read_pem("CA file", settings.ca_file, "CERTIFICATE")
+        elif settings.tls_verify and (system := ssl.get_default_verify_paths().cafile):
+            # It may be empty where the system keeps its CAs in a folder.
+            trusted = read_pem("CA file", system, "CERTIFICATE") if os.path.getsize(system) else []
+        if not settings.cert_file:
+            return _TlsFiles(trusted, [], None)
+        chain = read_pem("client certificate", settings.cert_file, "CERTIFICATE")
+        key_file = settings.key_file or settings.cert_file
+        return _TlsFiles(trusted, chain, Secret(read_pem("client key", key_file, "PRIVATE KEY")[0]))
 
     async def _context(self) -> ssl.SSLContext:
         settings = self._credentials
         files = await self._errands.run(self._read_tls_files)
-        if self._tls and self._tls[0] == files:
+        if self._tls and self._tls[0].same_as(files):
             return self._tls[1]
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        what = f"the CA file {settings.ca_file}"
+        what = f"the CA file {settings.ca_file or 'of the system'}"
         try:
             if settings.tls_verify:
-                await self._trust(context, files[0])
+                await self._trust(context, files.trusted)
             else:
                 context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-            if settings.cert_file:
+            if files.key:
                 what = f"the client certificate {settings.cert_file} or its key"
-                key_file = settings.key_file or None
-                context.load_cert_chain(settings.cert_file, key_file, _no_passphrase)
+                # OpenSSL takes only a path, and reading the originals again could hang this thread.
+                with in_memory("".join(files.chain) + files.key.reveal()) as path:
+                    key_file = path or settings.key_file or None
+                    context.load_cert_chain(path or settings.cert_file, key_file, _no_passphrase)
         except (OSError, ValueError) as error:
-            raise LinkError(f"{what} is not usable PEM: {explain(error)}", lasting=True) from None
+            raise LinkError(f"{what} is not usable: {explain(error)}", lasting=True) from None
         self._tls = files, context
         return context
 
-    async def _trust(self, context: ssl.SSLContext, bundle: bytes) -> None:
-        certificates = _PEM.findall(bundle)
-        if self._credentials.ca_file and not certificates:
-            raise ValueError("it holds no certificate")
+    async def _trust(self, context: ssl.SSLContext, certificates: list[str]) -> None:
         if not self._credentials.ca_file and (folder := ssl.get_default_verify_paths().capath):
             context.load_verify_locations(capath=folder)
         # One at a time: a system's whole bundle takes longer to load than exit may wait.
         for certificate in certificates:
-            context.load_verify_locations(cadata=certificate.decode("ascii"))
+            context.load_verify_locations(cadata=certificate)
             await trio.lowlevel.checkpoint()
 
     async def _addresses(self, broker: Broker) -> list[tuple[int, Any]]:
