@@ -171,6 +171,8 @@ def _program() -> str:
     spec = getattr(sys.modules.get("__main__"), "__spec__", None)
     script = os.path.basename(sys.argv[0]) if sys.argv and sys.argv[0] else ""
     name = spec.name.removesuffix(".__main__") if spec else script.removesuffix(".py")
+    if name == "-m":  # the module has not begun to run
+        name = re.sub(r"^-\w*?m", "", sys.orig_argv[-len(sys.argv)])
     return "python" if not name or name[0] == "-" else re.sub(r"[^\w.-]", "_", name)[:60]
 
 
