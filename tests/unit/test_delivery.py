@@ -257,3 +257,65 @@ def test_another_user_cannot_feed_a_stream():
     forged = Batch("eve", "x", holding(), 1, 1, events=["forged"])
     sequencer.receive(forged, Source("eve", "x", "eve"), 1)
     assert not [item for item in sequencer.ready if isinstance(item, Events)]
+
+
+def converse(sequencer, held, seconds):
+    """Answer replays from ``held``, which maps each live run to its streams."""
+    for _ in range(seconds * 10):
+        for ask in sequencer.tick(0.1):
+            if about := held[ask.run].get(ask.of):
+                start = ask.start or 1
+                events = list(range(start, about.last + 1))
+                batch = Batch(ask.agent, ask.run, about, start, start, request="r", events=events)
+                sequencer.receive(batch, Source(ask.agent, ask.run, "user"), 1)
+            else:
+                sequencer.disowned(ask.of, ask.run)
+
+
+def outline(sequencer):
+    return [
+        (item.stream, len(item.events) if isinstance(item, Events) else "gap")
+        for item in sequencer.ready
+        if isinstance(item, Events | Missing)
+    ]
+
+
+def run_of(stream, previous="", end="exact"):
+    return holding(durable=True, end=end, previous=previous)._replace(stream=stream)
+
+
+def test_patience_is_for_absent_agents_and_a_live_one_is_always_asked():
+    sequencer = Sequencer(0, lambda source: "s", 0)
+    sequencer.hear(about := run_of("s", end=""), SOURCE)
+    converse(sequencer, {"s": {"s": about}}, 2)
+    assert outline(sequencer) == [("s", 9)]
+
+
+def test_a_run_that_adopts_a_stream_after_disowning_it_is_asked_again():
+    held = {"new": {"new": run_of("new", "old", end="")}}
+    sequencer = Sequencer(0, lambda source: "new", 60)
+    sequencer.hear(held["new"]["new"], Source("worker", "new", "user"))
+    converse(sequencer, held, 5)
+    held["new"]["old"] = run_of("old")
+    converse(sequencer, held, 70)
+    assert outline(sequencer) == [("old", 9), ("new", 9)]
+
+
+def test_a_line_of_runs_is_followed_to_the_sibling_that_adopted_it():
+    live = {"worker#2": "b", "worker": "w"}
+    sequencer = Sequencer(0, lambda source: live[source.agent], 60)
+    sequencer.hear(run_of("b", "a", end=""), Source("worker#2", "b", "user"))
+    live["worker#2"] = "c"
+    held = {"c": {}, "w": {"a": run_of("a"), "b": run_of("b", "a")}}
+    for _ in range(15):
+        sequencer.hear(held["w"]["b"], Source("worker", "w", "user"))
+        converse(sequencer, held, 5)
+    assert outline(sequencer) == [("a", 9), ("b", 9)]
+
+
+def test_heartbeats_come_round_to_every_line_of_runs():
+    holdings = Holdings(run_of("own", end=""))
+    holdings.add(Closed(run_of(f"s{n}"), True) for n in range(200))
+    beats = [[about.stream for about in holdings.heads()] for _ in range(4)]
+    assert all(len(beat) <= 64 and beat[-1] == "own" for beat in beats)
+    assert len(set().union(*beats)) == 201

@@ -15,6 +15,7 @@ class Holdings:
         self._streams = {own.stream: own}  # in order, with our own last
         self._announced: set[str] = set()
         self._changed: set[str] = {own.stream}
+        self._turn = 0
 
     @property
     def own(self) -> Holding:
@@ -47,10 +48,18 @@ class Holdings:
         ]
 
     def heads(self) -> list[Holding]:
-        """The last stream of each line of runs. A console finds the others through these."""
+        """The last stream of each line of runs. A console finds the others through these.
+
+        Where there are too many for one heartbeat they take turns, and our own is in each.
+        """
         followed = {about.previous for about in self._streams.values()}
         heads = [about for about in self._streams.values() if about.stream not in followed]
-        return heads[-_MAX_ADVERTISED:]
+        if len(heads) <= _MAX_ADVERTISED:
+            return heads
+        *others, newest = heads
+        start = self._turn % len(others)
+        self._turn = start + _MAX_ADVERTISED - 1
+        return [*(others * 2)[start : self._turn], newest]
 
     def add(self, closed: Iterable[Closed]) -> None:
         own = self._streams.pop(self._own)

@@ -16,6 +16,8 @@ from .messages import FORGOTTEN, Batch, Holding
 #: A heartbeat can overtake the batch that it speaks of, so wait a little before asking.
 SETTLE = 0.3
 RETRY = 2.0
+#: A live agent gets at least this long to answer, however little patience there is for absent ones.
+MIN_ANSWER_TIME = 30.0
 MAX_ASKING = 16
 MAX_HELD_BYTES = 32 * 1024 * 1024
 MAX_FINISHED = 20_000
@@ -88,7 +90,7 @@ class _Cursor:
         self.begun = self.finished = self.doubted = self.eager = False
         self.waiting_since: float | None = None
         self.asked_at: float | None = None
-        self.disowned_by = ""
+        self.disowned_by, self.disowned_at = "", 0.0
 
 
 class Sequencer:
@@ -147,7 +149,7 @@ class Sequencer:
     def disowned(self, stream: str, run: str) -> None:
         """The run that we asked says that it does not hold this stream."""
         if cursor := self._open.get(stream):
-            cursor.asked_at, cursor.disowned_by = None, run
+            cursor.asked_at, cursor.disowned_by, cursor.disowned_at = None, run, self._now
             if cursor.about and not cursor.about.durable:
                 self._give_up(cursor, "the agent kept them in memory, and has ended")
 
@@ -165,16 +167,18 @@ class Sequencer:
                 cursor.waiting_since, cursor.eager = None, False
                 self._restless.pop(cursor.stream, None)
                 continue
-            if run == cursor.disowned_by:
+            # A run that has disowned a stream counts as absent, but may yet adopt it.
+            holder = None if run == cursor.disowned_by else run
+            if holder is None and self._now - cursor.disowned_at < RETRY:
                 run = None
             if cursor.waiting_since is None or (cursor.next and self._blocker(cursor)):
                 cursor.waiting_since = self._now
             waited = self._now - cursor.waiting_since
-            if waited >= self._limit(cursor, run):
+            if waited >= self._limit(cursor, holder):
                 self._give_up(cursor, "no agent could replay them")
             elif run and not self._is_asking(cursor):
                 if asking >= MAX_ASKING:
-                    cursor.waiting_since += elapsed
+                    cursor.waiting_since += elapsed if holder else 0
                 elif not cursor.next or (
                     not self._blocker(cursor) and (cursor.eager or cursor.held or waited >= SETTLE)
                 ):
@@ -204,7 +208,7 @@ class Sequencer:
 
     def _limit(self, cursor: _Cursor, run: str | None) -> float:
         if run:
-            return 5 * self._patience
+            return max(MIN_ANSWER_TIME, 5 * self._patience)
         ended_in_memory = cursor.about and cursor.about.end and not cursor.about.durable
         if ended_in_memory or (cursor.about and not cursor.next):
             return min(RETRY, self._patience)
@@ -243,7 +247,7 @@ class Sequencer:
             if before is None and about.after >= cutoff and cursor.next <= 1:
                 before = self._add(about.previous, about.agent, source)
             if before and not before.finished and before.source.user == source.user:
-                if before.successor is None or not self._find(before.source):
+                if not before.successor or before.disowned_by or not self._find(before.source):
                     before.source, before.eager = source._replace(run=before.source.run), True
                 before.successor = cursor
                 self._restless[before.stream] = before
