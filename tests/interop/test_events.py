@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import staysail
+from staysail._amqp.client import Connection
+from staysail._journal.journal import Journal
 from staysail.console import Gap
 from staysail.console import _events as event_feed
 from support.acme import JobFailed, Queue, Tick
@@ -110,6 +112,29 @@ def test_a_slow_reader_overflows_its_queue_and_loses_nothing(site, monkeypatch):
         assert agent.flush(PATIENCE)
         assert console.call("worker", Queue, "purge", {"older_than": 1}) == 1
         assert read_ticks(events, 99_999) == (list(range(100_000)), [])
+
+
+def test_a_batch_is_not_lost_to_replies_that_fill_the_outbox_while_it_is_read(
+    hub_site, monkeypatch
+):
+    read, publish, room, full = Journal.read, Connection.publish, Connection.room, []
+
+    async def read_slowly(self, *arguments):
+        full.append(True)
+        return await read(self, *arguments)
+
+    async def make_room(self):
+        full.clear()
+        await room(self)
+
+    def refuse(self, key, body, **options):
+        return not (full and options.get("durable")) and publish(self, key, body, **options)
+
+    monkeypatch.setattr(Journal, "read", read_slowly)
+    monkeypatch.setattr(Connection, "room", make_room)
+    monkeypatch.setattr(Connection, "publish", refuse)
+    emit(agent := hub_site.agent(publish_interval=60), 0, 1)
+    assert agent.flush(PATIENCE)
 
 
 def test_a_poison_event_is_a_gap_of_one_and_holds_up_nothing(hub_site, caplog):

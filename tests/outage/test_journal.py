@@ -1,5 +1,6 @@
 """What the journal keeps through crashes, damage and a bad disk. All with real processes."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -295,6 +296,73 @@ def test_a_stalled_disk_holds_up_neither_events_nor_exit(hub_site, state):
         assert daemon.end("sys.exit(3)") == 3
     stalled.unlink()
     assert restart_and_read(hub_site, state) == (list(range(1000)), [])
+
+
+def test_a_dropped_event_does_not_make_the_rest_wait_for_a_stalled_disk(hub_site, state):
+    console = hub_site.console()
+    with Daemon(hub_site.broker.url, state_dir=state) as daemon, console.events() as events:
+        stall(state)
+        daemon.do("agent.flush(0.1)")
+        eventually(lambda: health(console)["journal"] == "the disk is not answering")
+        daemon.do(f"agent.emit(Tick(n='bad')); {emit_ticks(0, 10)}")
+        ticks, gaps = read_ticks(events, 9)
+    assert (ticks, missing(gaps)) == (list(range(10)), 1)
+
+
+def test_a_new_follower_of_a_busy_agent_does_not_wait_for_a_stalled_disk(hub_site, state):
+    console = hub_site.console()
+    with Daemon(hub_site.broker.url, state_dir=state) as daemon, contextlib.ExitStack() as stack:
+        assert daemon.do(emit_ticks(0, 50_000) + "; result = agent.flush(40)")
+        stall(state)
+        daemon.do("agent.flush(0.1)")
+        eventually(lambda: health(console)["journal"] == "the disk is not answering")
+        daemon.do(emit_ticks(0, 1))
+        daemon.send("import time\nwhile agent.emit(Tick(n=1)): time.sleep(0.001)")
+        for _ in range(5):  # these do need the disk, and must not take every turn
+            stack.enter_context(console.events(from_start=True))
+        events = stack.enter_context(console.events())
+        assert take(events, 1)[0].seq > 50_000
+
+
+@pytest.mark.parametrize("cut", [0, 5])
+def test_damage_at_the_end_of_a_stream_is_told_from_a_dropped_event(hub_site, state, cut):
+    with staysail.start(NO_BROKER, name="worker", state_dir=state) as agent:
+        agent.emit(Tick(n=0))
+        agent.emit(Tick(n=1 if cut else "bad"))
+        eventually(lambda: [path for path in state.rglob("*.seg") if records_in(path)])
+    with Daemon(state_dir=state):  # takes in the ring, if that exit had no time to
+        eventually(lambda: len(rings(state)) == 1 and len(list(state.rglob("about"))) == 2)
+    segment = max(filter(records_in, state.rglob("*.seg")))
+    os.truncate(segment, segment.stat().st_size - cut)
+    agent = hub_site.agent(state_dir=state)
+    assert agent.emit(Tick(n="bad")) is False
+    assert agent.flush(PATIENCE)
+    damaged = {"journal_damaged": 1} if cut else {}
+    assert health(hub_site.console())["losses"] == {"invalid_event": 1, **damaged}
+
+
+def test_the_age_limit_frees_a_full_disk(state):
+    with Daemon(state_dir=state, journal_age=3) as daemon:
+        daemon.do(emit_ticks(0, 10))
+        [old] = eventually(lambda: [path for path in state.rglob("*.seg") if records_in(path)])
+        daemon.do(f"{limit_files(100)}; {emit_ticks(10, 20)}")
+        eventually(lambda: not old.exists())
+
+
+@pytest.mark.parametrize("room", [0, 400], ids=["no-label", "no-record"])
+def test_failed_writes_leave_no_files_and_use_none_of_the_cap(state, room):
+    before = f"""
+from staysail._journal.stream import *
+folder = StreamFolder({str(state / "a")!r}, Holding("a", "worker", 1, 0, 0, 0))
+folder.append(1, bytes(500), 10**6, 60)
+"""
+    with Daemon(state_dir=state, before=before) as daemon:
+        daemon.do(limit_files(room))
+        for n in range(2, 20):
+            daemon.do(f"with contextlib.suppress(OSError): folder.append({n}, bytes(500), 1e6, 60)")
+        sizes = daemon.do("result = [segment.size for segment in folder.segments]")
+    assert [path.stat().st_size for path in state.glob("a/*.seg")] == sizes
+    assert len(sizes) == 1
 
 
 def test_a_deleted_state_folder_is_made_again(hub_site, state):

@@ -10,6 +10,7 @@ import threading
 import time
 from bisect import bisect_left
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import trio
@@ -65,12 +66,18 @@ class Journal:
         self.claimed = threading.Event()
         #: The same, for tasks.
         self.ready = trio.Event()
+        #: For a daemonised child: a wait for its parent's slot, and whether a run was that parent.
+        self.before_claim: Callable[[], None] = lambda: None
+        self.handed_over: Callable[[dict[str, Any]], bool] = lambda last_run: False
 
     @property
     def trouble(self) -> str:
         """Why events are not reaching the disk, if they are not."""
-        stalled = self._disk.busy_for > STALLED and "the disk is not answering"
-        return self._error or stalled or ""
+        return self._error or ("the disk is not answering" if self.stalled else "")
+
+    @property
+    def stalled(self) -> bool:
+        return self._disk.busy_for > STALLED
 
     @property
     def failed(self) -> bool:
@@ -113,6 +120,12 @@ class Journal:
             if not self._written:
                 self.holdings.update(ring.stream, first=oldest.last + 1)
 
+    def off_disk(self, about: Holding) -> int:
+        """The number from which ``read`` has no need of the disk."""
+        if about.stream != self.ring.stream:
+            return about.last + 1
+        return min(self._chunks[0].first if self._chunks else about.last + 1, self._written + 1)
+
     async def read(self, stream: str, start: int) -> Slice:
         """Consecutive events from the first that is held at or after ``start``.
 
@@ -123,17 +136,22 @@ class Journal:
             beyond = in_ring[0].first if in_ring else about.last + 1
             if start >= beyond:
                 return self._read_ring(start) if in_ring else Slice(start, [])
-            found = None
-            if self._store:
+            # The numbers of dropped events are in no file. To look could wait on a stalled disk.
+            found, damage = None, False
+            if self._store and start < self.off_disk(about):
                 try:
                     found = await self._disk.run(self._store.read, stream, start)
+                    if not (found or in_ring) and start >= about.first:
+                        damage = about.end != "exact" or await self._disk.run(
+                            self._store.ends_torn, stream
+                        )
                 except OSError:
                     await trio.sleep(_RETRY)
                     continue
             if found and found.first < beyond:
                 return found
             if not in_ring:
-                return Slice(beyond, [], after_damage=start >= about.first)
+                return Slice(beyond, [], after_damage=damage)
             if self._chunks and self._chunks[0].first == beyond:
                 return self._read_ring(start)
         return Slice(start, [])
@@ -187,6 +205,9 @@ class Journal:
                 self._set_error(f"{place}: {error.strerror}" if error.strerror else str(error))
                 self.claimed.set()
                 self.ready.set()
+                if self._store and self._recovered:
+                    with contextlib.suppress(OSError):
+                        await self._trim(self._store)  # it may be our old events that fill the disk
                 due = trio.current_time()
                 await trio.sleep(_RETRY if self._store else _UPKEEP)
                 continue
@@ -202,6 +223,7 @@ class Journal:
 
         def claim() -> Store:
             if self._store is None:
+                self.before_claim()
                 self._store = Store(self._folder, own, self._limits, self._observer.report)
             return self._store
 
@@ -210,6 +232,8 @@ class Journal:
         self.holdings.add(await self._disk.run(store.recover))
         self._recovered = True
         self.holdings.follow(store.last_stream)
+        if self.handed_over(store.last_run):
+            store.last_run["goodbye"] = True
         self._observer.follows_run(store.last_run)
         try:
             await self._disk.run(store.save, *self._changes())

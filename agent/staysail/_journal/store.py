@@ -101,6 +101,9 @@ class Store:
         folder = self._streams.get(stream)
         return folder.read(start) if folder else None
 
+    def ends_torn(self, stream: str) -> bool:
+        return stream in self._streams and self._streams[stream].ends_torn()
+
     def save(self, changed: list[Closed], run: dict[str, Any]) -> None:
         for about, announced in changed:
             if folder := self._streams.get(about.stream):

@@ -13,7 +13,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from typing import Any
 
-from .._descriptors import track
+from .._descriptors import open_tracked
 from .._errors import ProtocolError
 from .._protocol.messages import Holding, as_map, from_map
 from .._protocol.packing import BATCH_BYTES
@@ -35,7 +35,7 @@ _READ_ATTEMPTS = 10
 
 def open_private(path: str, flags: int) -> io.FileIO:
     mode = "r" if flags == os.O_RDONLY else "w"
-    return track(io.FileIO(os.open(path, flags | os.O_NOFOLLOW, 0o600), mode))
+    return open_tracked(lambda: io.FileIO(os.open(path, flags | os.O_NOFOLLOW, 0o600), mode))
 
 
 def make_private(folder: str) -> None:
@@ -147,6 +147,16 @@ class StreamFolder:
                 return max(numbers)
         return 0
 
+    def ends_torn(self) -> bool:
+        """Whether the last segment ends in anything but a sound record."""
+        if not self.segments:
+            return False
+        try:
+            data = self._content(self.segments[-1])
+        except OSError:
+            return True
+        return max((end for _, _, end in scan(data, self._seed)), default=-1) != len(data)
+
     def census(self) -> tuple[int, int, int]:
         """Read everything. Returns the sound records, the highest number, and damaged bytes."""
         records = highest = damaged = 0
@@ -188,17 +198,23 @@ class StreamFolder:
             deleted = os.fstat(self._file.fileno()).st_nlink == 0
             if deleted or segment.size >= segment_bytes or now - self._begun > segment_age:
                 self.close()
+        fresh = self._file is None
         try:
             if self._file is None:
                 self.segments = [other for other in self.segments if other.first < first]
                 self.segments.append(segment := Segment(first, 0, now))
                 self._file, self._begun = self._create(segment), now
                 segment.size = self._file.tell()
-            segment.size, segment.modified = segment.size + len(records), now
             _write_all(self._file, records)
         except OSError:
             self.close()  # what follows a torn write goes into a fresh segment
+            with contextlib.suppress(OSError):
+                if fresh:  # or each retry on a full disk would leave another file
+                    os.unlink(self._path_of(self.segments.pop()))
+                else:
+                    os.truncate(self._path_of(segment), segment.size)
             raise
+        segment.size, segment.modified = segment.size + len(records), now
         self.unsynced.add(self._path_of(segment))
 
     def read(self, start: int) -> Slice | None:

@@ -58,9 +58,10 @@ class EventPublisher:
     async def publish_all(self) -> None:
         context, journal = self._context, self._context.journal
         while about := self._choose():
-            await self._connection.room()
             start = self._next.get(about.stream, about.sent + 1)
             found = _fit(context, self._connection, await journal.read(about.stream, start))
+            # After the read, during which replies may have filled the outbox.
+            await self._connection.room()
             about = journal.holdings.get(about.stream) or about
             if found.after_damage and (count := found.first - max(start, about.first)) > 0:
                 text = f"{count} events could not be read back from the journal"
@@ -102,11 +103,19 @@ async def serve_replay(context: Context, request: Replay, caller: Caller) -> Non
     if about is None:
         raise RefusedError("not-held", "this agent does not hold that stream")
     start = request.start or await _seek(context, about, request.since)
-    found = await context.journal.read(about.stream, start) if request.start else Slice(start, [])
+    found = await _read(context, about, start) if request.start else Slice(start, [])
     about = context.journal.holdings.get(request.of) or about
     if connection := context.connection:
         found = _fit(context, connection, found)
         context.reply(caller, _batch(context, about, start, found, request.id))
+
+
+async def _read(context: Context, about: Holding, start: int) -> Slice:
+    journal = context.journal
+    if journal.stalled and start < journal.off_disk(about):
+        # To wait would hold a turn that others need for what is in the ring.
+        raise RefusedError("busy", "the disk is not answering")
+    return await journal.read(about.stream, start)
 
 
 def _time_of(payload: bytes) -> int:
@@ -119,9 +128,11 @@ def _time_of(payload: bytes) -> int:
 async def _seek(context: Context, about: Holding, since: int) -> int:
     """The number after the last event that is known to be older than ``since``."""
     low, high = 1, about.last + 1
+    in_ring = context.journal.off_disk(about)
     while low < high:
-        middle = (low + high) // 2
-        found = await context.journal.read(about.stream, middle)
+        # The ring first: a new follower then seldom needs the disk.
+        middle = in_ring if low <= in_ring < high else (low + high) // 2
+        found = await _read(context, about, middle)
         await trio.lowlevel.checkpoint()
         if not found.payloads or _time_of(found.payloads[0]) >= since:
             high = middle
