@@ -75,13 +75,12 @@ class Relay:
         self._request, self._reply = _Handshake(), _Handshake()
         self._replied = 0
         self._spoiled = False
-        self._scope = trio.CancelScope()
+        #: Whoever owns the client's socket closes it on leaving this.
+        self.scope = trio.CancelScope()
 
     def reset(self) -> None:
-        self._scope.cancel()
-        if self._client.fileno() >= 0:
-            self._client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            self._client.close()
+        self.scope.cancel()
+        self._client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
     def review(self) -> None:
         """Apply a change of conditions that ends this connection."""
@@ -90,17 +89,16 @@ class Relay:
             self.reset()
 
     async def run(self, broker: Socket) -> None:
-        with self._scope:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._babble)
-                async with trio.open_nursery() as directions:
-                    for source, sink in ((self._client, broker), (broker, self._client)):
-                        feed, line = trio.open_memory_channel[tuple[float, bytes | None]](
-                            _CHUNKS_IN_FLIGHT
-                        )
-                        directions.start_soon(self._read, source, feed)
-                        directions.start_soon(self._write, line, sink)
-                nursery.cancel_scope.cancel()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._babble)
+            async with trio.open_nursery() as directions:
+                for source, sink in ((self._client, broker), (broker, self._client)):
+                    feed, line = trio.open_memory_channel[tuple[float, bytes | None]](
+                        _CHUNKS_IN_FLIGHT
+                    )
+                    directions.start_soon(self._read, source, feed)
+                    directions.start_soon(self._write, line, sink)
+            nursery.cancel_scope.cancel()
 
     async def _read(
         self, source: Socket, feed: trio.MemorySendChannel[tuple[float, bytes | None]]
@@ -113,7 +111,7 @@ class Relay:
                 await trio.lowlevel.wait_readable(source)
                 await self._conditions.until(lambda now: not (outward and now.deaf))
                 data = await source.recv(_CHUNK_BYTES)
-            except (OSError, trio.ClosedResourceError):
+            except OSError:
                 data = None
             if outward and data:
                 self._request.feed(data)
@@ -132,12 +130,12 @@ class Relay:
                     await conditions.changed.wait()
             if data:
                 # A peer that has gone shows on the reading side, after all that it had sent.
-                with contextlib.suppress(OSError, trio.ClosedResourceError):
+                with contextlib.suppress(OSError):
                     await self._deliver(data, sink)
                 continue
             await conditions.until(lambda now: not now.drop and self._room(sink) > 0)
             if data is None:
-                self.reset()
+                return self.reset()
             with contextlib.suppress(OSError):
                 sink.shutdown(socket.SHUT_WR)
             return
@@ -174,7 +172,7 @@ class Relay:
             self._spoiled = True
             try:
                 await self._client.send(noise.randbytes(noise.randint(1, 512)))
-            except (OSError, trio.ClosedResourceError):
+            except OSError:
                 self.reset()
             await trio.sleep(0.02)
 

@@ -102,7 +102,7 @@ class Switchboard:
         relay = Relay(client, self._conditions, self._note)
         now = self._conditions.now
         self._note("connecting")
-        with client:
+        with client, relay.scope:
             if now.reset:
                 return relay.reset()
             self._relays.add(relay)
@@ -116,7 +116,7 @@ class Switchboard:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 with await self._dial() as broker:
                     await relay.run(broker)
-            except (OSError, trio.ClosedResourceError):
+            except OSError:
                 relay.reset()
             finally:
                 self._relays.discard(relay)
