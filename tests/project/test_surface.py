@@ -9,6 +9,7 @@ import pytest
 
 import staysail
 import staysail.console
+import staysail.settings
 
 PUBLIC = {
     staysail: """
@@ -22,6 +23,7 @@ PUBLIC = {
         LinkStatus Method Record Remote Results Schema SchemaInfo State Stream ValueType connect
         open_console
     """,
+    staysail.settings: "Bytes Seconds Section read",
 }
 
 DEPENDENCIES = {

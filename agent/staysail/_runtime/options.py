@@ -12,13 +12,11 @@ from typing import Any, NamedTuple, TypedDict, TypeVar
 from .._amqp.dial import Credentials
 from .._amqp.url import Broker, Secret, hub_url, parse_brokers
 from .._errors import ConfigError
-from .._schema.text import parse_bool, parse_seconds
+from .._schema.text import parse_bool, parse_seconds, parse_size
 from .operators import Operators
 
 T = TypeVar("T")
 Path = str | os.PathLike[str]
-
-_SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmg])(i?))?b?", re.I)
 
 
 class LinkOptions(TypedDict, total=False):
@@ -117,14 +115,6 @@ def _seconds(low: float, high: float) -> Callable[[Any], float]:
 def _whole(parse: Callable[[str], int], low: int, high: int, what: str) -> Callable[[Any], int]:
     read = _ranged(parse, low, high, what)
     return lambda value: int(read(value))
-
-
-def _parse_size(text: str) -> int:
-    match = _SIZE.fullmatch(text.strip())
-    if match is None:
-        raise ValueError
-    power = "kmg".index(match[2].lower()) + 1 if match[2] else 0
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 def _flag(value: object) -> bool:
@@ -264,8 +254,8 @@ def agent_settings(broker: str | Sequence[str] | None, given: Mapping[str, Any])
         options.get("workers", _whole(int, 1, 256, "a number"), 4),
         options.get("dispatcher", _dispatcher, None),
         options.get("goodbye_on_sigterm", _flag, False),
-        options.get("ring_bytes", _whole(_parse_size, 2**14, 2**30, "bytes"), 8 * 2**20),
-        options.get("journal_bytes", _whole(_parse_size, 2**16, 2**36, "bytes"), 256 * 10**6),
+        options.get("ring_bytes", _whole(parse_size, 2**14, 2**30, "bytes"), 8 * 2**20),
+        options.get("journal_bytes", _whole(parse_size, 2**16, 2**36, "bytes"), 256 * 10**6),
         options.get("journal_age", _seconds(1, 10 * 365 * 86400), 7 * 86400.0),
         options.get("sync_interval", _seconds(0.01, 3600), 1.0),
         options.get("plugins", _plugins, {}),

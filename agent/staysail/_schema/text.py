@@ -31,6 +31,14 @@ _HINTS = {
 }
 
 
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmg])(i?))?b?", text.strip(), re.I)
+    if match is None:
+        raise ValueError
+    power = "kmg".index(match[2].lower()) + 1 if match[2] else 0
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
 def parse_seconds(text: str) -> float:
     """Read ``90``, ``1.5s`` or ``2h30m``. Raises ValueError."""
     text = text.strip().lower()

@@ -1,0 +1,1 @@
+"""Watches daemons that something else started."""
