@@ -37,6 +37,13 @@ def _unmet(patterns: list[str], found: list[AgentInfo]) -> tuple[set[str], list[
     return wanted, missing
 
 
+def _why_missing(pattern: str, patterns: list[str], known: list[AgentInfo]) -> str:
+    if any(fnmatchcase(info.name, pattern) for info in known):
+        return "expected, but --agent or --label leaves it out"
+    near = wording.nearest(pattern, (info.name for info in known if info.name not in patterns))
+    return "expected, but never seen" + (f"; is it {near}?" if near else "")
+
+
 def _judge(info: AgentInfo, expected: bool) -> AgentInfo:
     problems = [info.problem]
     if info.state is State.LOST:
@@ -67,7 +74,7 @@ def _print_table(found: list[AgentInfo], missing: list[str]) -> None:
                 wording.assignments(info.labels),
             ]
         )
-    rows += [[name, Cell(MISSING, "red"), "-", "-", "never", "-", ""] for name in missing]
+    rows += [[name, Cell(MISSING, "red"), "-", "-", "-", "-", ""] for name in missing]
     columns = [Column("name", identifies=True), Column("state"), Column("epoch", numeric=True)]
     columns += [Column("up"), Column("seen"), Column("user"), Column("labels")]
     shown = len(columns) - (not any(info.labels for info in found))
@@ -115,24 +122,20 @@ def agents(
         output.notice(f"forgot {', '.join(names) or f'no agent for {pattern}'}")
     try:
         with connected(broker, roster) as console:
-            found = console.agents(agent, labels=labels)
+            known = console.agents()
             if not (link := console.status).connected:
                 raise UnreachableError("no-broker", f"lost the broker. {link.last_error}")
     except UnreachableError as error:
         output.notice(str(error))
         status, patterns = Exit.UNREACHED, []
-        found = [
-            dataclasses.replace(info, state=State.UNKNOWN)
-            for info in roster.load()
-            if Selector(agent, labels).takes(info.name, info.labels)
-        ]
+        known = [dataclasses.replace(info, state=State.UNKNOWN) for info in roster.load()]
+    found = [info for info in known if Selector(agent, labels).takes(info.name, info.labels)]
     wanted, missing = _unmet(patterns, found)
     found = [_judge(info, info.name in wanted) for info in found]
-    absent = []
-    for name in missing:
-        near = wording.nearest(name, (info.name for info in found if info.name not in patterns))
-        problem = "expected, but never seen" + (f"; is it {near}?" if near else "")
-        absent.append(AgentInfo(name=name, state=State.UNKNOWN, problem=problem))
+    absent = [
+        AgentInfo(name=name, state=State.UNKNOWN, problem=_why_missing(name, patterns, known))
+        for name in missing
+    ]
 
     if as_json:
         for info in found:

@@ -180,7 +180,8 @@ def events(
         if not link.connected:
             output.notice(f"the broker is out of reach, so there may be more. {link.last_error}")
         if count:
-            output.notice(f"only {tally.events:,} of {wording.counted(count, 'event')} arrived")
+            some = f"only {tally.events:,} of {count:,} events" if tally.events else "no event"
+            output.notice(f"{some} arrived")
         if count or not link.connected:
             return Exit.UNREACHED
     return Exit.FAILED if tally.gaps else Exit.DONE

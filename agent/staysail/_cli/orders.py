@@ -158,6 +158,10 @@ def carry_out(
     broker: str | None,
     as_json: bool,
 ) -> Exit:
+    # With a word left out, a value lands here, and an error about that name would show it.
+    if "=" in schema + (method or ""):
+        words = "AGENT and SCHEMA" if method is None else "AGENT, SCHEMA and METHOD"
+        raise click.UsageError(f"a word is missing: give {words} before any NAME=VALUE")
     check_class_name(schema)
     _check_sources(values, files, asked)
     texts = values | {name: inputs.read_value(name, path) for name, path in files.items()}

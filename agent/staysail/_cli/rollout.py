@@ -41,6 +41,9 @@ def _send(console: BlockingConsole, plan: Plan, agent: str) -> Outcome:
             agent, order.schema, order.method, values, key=key, timeout=order.timeout
         )
     except RequestError as error:
+        if isinstance(error, RefusedError) and error.code == "ambiguous-object":
+            advice = f"{error.message}, with --key K=V"
+            return Outcome(agent, error=RefusedError(error.code, advice))
         return Outcome(agent, error=error)
     except Exception as error:  # a bug of ours, which must not pass for "not run"
         return Outcome(agent, error=OutcomeUnknownError("internal", type(error).__name__))
