@@ -19,6 +19,8 @@ from support.site import await_state, health
 from support.tally import TICKS, emit_ticks, history, missing, read_ticks
 from support.waiting import PATIENCE, eventually, take
 
+NO_SHARED_MEMORY = "import staysail._journal.ring as r; r.SHARED_MEMORY = '/nonexistent'"
+
 
 def emit(agent, start, stop):
     assert all([agent.emit(Tick(n=n)) for n in range(start, stop)])  # noqa: C419
@@ -222,6 +224,18 @@ def test_a_crashed_agent_with_no_journal_ends_in_a_gap_of_unknown_size(hub_site)
         [gap] = take(events, 1)
     assert isinstance(gap, Gap)
     assert (gap.first, gap.count) == (6, None)
+
+
+def test_a_clean_stop_after_a_gap_of_unknown_size_does_not_repeat_it(hub_site):
+    console = hub_site.console()
+    with console.events(schema=TICKS, subscription="doubt") as events:
+        with Daemon(hub_site.broker.url, before=NO_SHARED_MEMORY) as daemon:
+            assert daemon.do(emit_ticks(0, 1) + "; result = agent.flush(40)")
+        emit(hub_site.agent(), 1, 2)
+        _, gap = take(events, 2)
+    assert (gap.first, gap.count) == (2, None)
+    with console.events(schema=TICKS, subscription="doubt") as events:
+        assert read_ticks(events, 1) == ([1], [])
 
 
 def test_a_survivor_delivers_what_a_dead_sibling_left(hub_site):

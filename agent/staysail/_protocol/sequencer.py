@@ -40,6 +40,7 @@ class Position(NamedTuple):
     user: str
     next: int
     finished: bool = False
+    doubted_from: int = 0  # where the last gap of unknown size that has been read began
 
 
 class Events(NamedTuple):
@@ -114,7 +115,7 @@ class Sequencer:
         self._restless: dict[str, _Cursor] = {}
         self._held_bytes = 0
         self._now = self._swept = 0.0
-        for stream, agent, user, number, finished in resume:
+        for stream, agent, user, number, finished, _ in resume:
             cursor = self._add(stream, agent, Source(agent, "", user))
             cursor.next, cursor.finished = number, finished
             if finished:

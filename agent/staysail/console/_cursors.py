@@ -53,7 +53,7 @@ class CursorFile:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             content = read_label(_KIND, read_file(self.path)) or {}
             self.since = int(content["since"])
-            self.positions = [Position(*fields[:5]) for fields in content["positions"]]
+            self.positions = [Position(*fields[:6]) for fields in content["positions"]]
         except BlockingIOError:
             raise ConfigError(f"another process is reading the subscription {name}") from None
         except FileNotFoundError:

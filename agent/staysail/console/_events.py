@@ -81,7 +81,7 @@ class EventFeed(Feed[EventRecord | Gap]):
         self._read_bytes = 0
         self._progress: dict[str, _Progress] = {}
         self._acknowledgements: deque[Callable[[], None]] = deque()
-        self._last_taken: tuple[_Progress, int] | None = None
+        self._last_taken: tuple[_Progress, int, bool] | None = None
         self._reader = self._read()
 
     def take(self) -> EventRecord | Gap | None:
@@ -89,7 +89,9 @@ class EventFeed(Feed[EventRecord | Gap]):
 
     def commit(self) -> None:
         if self._last_taken:
-            progress, number = self._last_taken
+            progress, number, open_ended = self._last_taken
+            if open_ended:
+                progress.position = progress.position._replace(doubted_from=number)
             progress.next = number
 
     def _read(self) -> Iterator[EventRecord | Gap | None]:
@@ -101,8 +103,12 @@ class EventFeed(Feed[EventRecord | Gap]):
             elif isinstance(item, Events):
                 yield from self._read_events(item)
             elif isinstance(item, Missing):
-                progress = None if item.stream == FORGOTTEN else self._progress[item.stream]
-                self._last_taken = (progress, item.first + (item.size or 0)) if progress else None
+                if item.stream != FORGOTTEN:
+                    progress, open_ended = self._progress[item.stream], item.size is None
+                    # Such a gap moves no number on, so a resumed subscription finds it again.
+                    if open_ended and item.first == progress.position.doubted_from:
+                        continue
+                    self._last_taken = progress, item.first + (item.size or 0), open_ended
                 yield Gap(*item)
                 self.commit()
             elif isinstance(item, Position):
@@ -121,7 +127,7 @@ class EventFeed(Feed[EventRecord | Gap]):
         agent, stream, first, events, relay = item
         progress, wanted = self._progress[stream], self._wanted
         for seq, event in enumerate(events, first):
-            self._last_taken = progress, seq + 1
+            self._last_taken = progress, seq + 1, False
             match event:
                 case [str() as schema, int() as level, int() as at, dict() as values, *_] if (
                     0 <= level < len(SEVERITIES) and 0 <= at < 2**63
