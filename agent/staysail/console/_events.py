@@ -26,7 +26,7 @@ from ._cursors import CursorFile, check_name
 from ._feed import Feed
 from ._fleet import Selector
 from ._records import EventRecord, Gap
-from ._session import QUEUE_BYTES, Session
+from ._session import QUEUE_BYTES, Session, steady_ns
 
 #: A named subscription's queue on the broker.
 DURABLE_BYTES = 256 * 10**6
@@ -68,6 +68,8 @@ class EventFeed(Feed[EventRecord | Gap]):
         self._session, self._options = session, options
         self._wanted = lru_cache(4096)(lambda schema: fnmatchcase(schema, options.schema))
         self._sequencer = Sequencer(0, self._find, options.patience)
+        # Our wall clock is read only now, or a step would move where the subscription began.
+        self._wall_less_steady = time.time_ns() - steady_ns()
         self._errands = Errands(1)
         self._file: CursorFile | None = None
         self._saved: list[Position] = []
@@ -247,9 +249,9 @@ class EventFeed(Feed[EventRecord | Gap]):
         return source.run if source.run in live else next(iter(live), None)
 
     def _source(self, message: FromAgent, user: str) -> Source:
-        return Source(
-            message.agent, message.stream, user, self._session.skews.get(message.agent, 0)
-        )
+        ours = self._wall_less_steady
+        skew = self._session.skews.get(message.agent, ours) - ours
+        return Source(message.agent, message.stream, user, skew)
 
     def _receive(self, incoming: Incoming) -> None:
         self._received += 1

@@ -51,6 +51,11 @@ Reply = Answer | Page | Schemas | Batch
 Listener = Callable[[FromAgent, str, int], None]
 
 
+def steady_ns() -> int:
+    """A clock that never steps, and runs on while the machine is suspended."""
+    return time.clock_gettime_ns(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
 class Exchange:
     """One request on its way. ``in_doubt`` counts copies that an agent may have received."""
 
@@ -76,7 +81,7 @@ class Session:
         self.link = Link(
             settings, f"staysail-{self.id}", on_bad_message=self.drop, on_change=self._link_changed
         )
-        #: Each agent's wall clock less ours, in nanoseconds.
+        #: Each agent's wall clock less ``steady_ns()``.
         self.skews: dict[str, int] = {}
         self._expected = expected
         self._dropped: collections.Counter[str] = collections.Counter()
@@ -222,7 +227,7 @@ class Session:
             self.send(doubtful.stream, doubtful.user, Locate(self.id))
         self._expected.discard(message.agent)
         if isinstance(message, Heartbeat):
-            self.skews[message.agent] = message.time - time.time_ns()
+            self.skews[message.agent] = message.time - steady_ns()
             for about in message.streams:
                 self.directory.vouch(about.agent, user, now)
             if message.goodbye:
