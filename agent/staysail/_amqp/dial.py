@@ -12,6 +12,7 @@ import re
 import socket
 import ssl
 import struct
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
@@ -60,6 +61,8 @@ class Dialer:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._errands = Errands()
+        # One set for each name, so that a look-up that hangs cannot starve the other brokers'.
+        self._look_ups: defaultdict[str, Errands] = defaultdict(Errands)
         self._tls: tuple[_TlsFiles, ssl.SSLContext] | None = None
         self._password: Secret | None = None
         #: What the current attempt is doing, for the message if it runs out of time.
@@ -170,7 +173,7 @@ class Dialer:
                 return [(family, (broker.host, broker.port))]
         self.stage = f"looking up {broker.host}"
         try:
-            found = await self._errands.run(
+            found = await self._look_ups[broker.host].run(
                 lambda: socket.getaddrinfo(broker.host, broker.port, type=socket.SOCK_STREAM)
             )
         except UnicodeError:
