@@ -37,6 +37,8 @@ class Conditions:
     async def until(self, condition: Callable[[Effect], object]) -> None:
         while not condition(self.now):
             await self.changed.wait()
+        # The change that ended the wait may also have reset the waiter's connection.
+        await trio.lowlevel.checkpoint_if_cancelled()
 
 
 class _Handshake:
