@@ -269,3 +269,15 @@ def test_async_hosts_run_async_methods_on_their_own_loop(hub, run):
     with pytest.raises(KeyError, match="as it is"):
         run(on_the_hosts_loop, hub.url)
     eventually(lambda: not [t for t in threading.enumerate() if t.name.startswith("staysail")])
+
+
+@pytest.mark.parametrize("kind", [staysail.FailedError, staysail.OutcomeUnknownError])
+def test_a_method_can_answer_with_its_own_code(hub_site, kind):
+    def act(self) -> None:
+        raise kind("no-paper", "the tray is empty")
+
+    functions = {"act": staysail.method(act)}
+    hub_site.agent().add(staysail.make_class(staysail.Managed, "acme.tray", functions=functions)())
+    with pytest.raises(kind, match="the tray is empty") as caught:
+        hub_site.console().call("worker", "acme.tray", "act")
+    assert caught.value.code == "no-paper"

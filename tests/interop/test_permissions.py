@@ -287,7 +287,6 @@ def test_an_agent_that_logged_in_anonymously_trusts_nobody(site):
     assert inbox.purges == []
 
 
-@pytest.mark.xfail(reason="a call does not name its agent", strict=True)
 def test_a_call_that_is_passed_on_to_another_agent_does_not_run(confined):
     inbox = confined.agent_of(AGENT).add(Queue(name="inbox"))
     ops = confined.console_of(OPERATOR)
@@ -310,7 +309,6 @@ def test_a_call_that_is_passed_on_to_another_agent_does_not_run(confined):
     assert inbox.purges == []
 
 
-@pytest.mark.xfail(reason="a console does not check who answers a replay", strict=True)
 def test_another_user_cannot_answer_a_replay(confined):
     holder, other = confined.plain(AGENT), confined.plain(SUFFIX)
     holder.listen(holder.own("call.s"))

@@ -224,6 +224,7 @@ def test_a_call_that_is_late_or_meant_for_another_run_does_not_run(site):
         ("expired", wire.purge(deadline=wire.beat["clock"])),
         ("bad-deadline", wire.purge(deadline=time.time())),
         ("restarted", wire.purge(stream="earlier")),
+        ("restarted", wire.purge(agent="other")),
         ("restarted", wire.request("query", schema="acme.queue", stream="earlier")),
     ]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import staysail
-from support.waiting import take
+from support.waiting import eventually, take
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -61,7 +61,15 @@ def check_api(page, site, capsys):
     ]
 
 
-PAGES = {"api.md": check_api}
+def check_plugins(page, site, capsys):
+    site.agent(plugins={"example:Disks": {"path": "/tmp"}})
+    console = site.console()
+    eventually(lambda: console.schemas("acme.disk").items)
+    (disk,) = eventually(lambda: console.get("acme.disk", where="free>0").items)
+    assert disk.key == {"path": "/tmp"}
+
+
+PAGES = {"api.md": check_api, "plugins.md": check_plugins}
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -14,7 +14,6 @@ import staysail.console
 from staysail._runtime.options import AgentOptions, agent_settings
 
 SECRET = "Zq7kXw2"
-UNNAMED = pytest.mark.xfail(reason="Python's own error gets through", strict=True)
 
 
 def flat(broker=None, **given):
@@ -102,7 +101,7 @@ def test_a_relative_path_is_fixed_before_a_daemon_changes_folder(monkeypatch, tm
         ("labels", {"rack": 7}, "label 'rack'"),
         ("operators", "ops=", "expected users"),
         ("operators", [None], "expected users"),
-        pytest.param("operators", True, "expected users", marks=UNNAMED),
+        ("operators", True, "expected users"),
         ("state_dir", 7, "expected"),
         ("password", b"bytes", "expected text"),
         ("tls_verify", "maybe", "true or false"),
@@ -112,7 +111,7 @@ def test_a_relative_path_is_fixed_before_a_daemon_changes_folder(monkeypatch, tm
         ("heartbeat", True, "seconds from 0.05"),
         ("workers", "0", "from 1 to 256"),
         ("ring_bytes", "1 furlong", "bytes from 16,384"),
-        pytest.param("ring_bytes", "9" * 400, "bytes from 16,384", marks=UNNAMED),
+        ("ring_bytes", "9" * 400, "bytes from 16,384"),
         ("dispatcher", 1, "executor.submit"),
     ],
     ids=lambda value: str(value)[:20],

@@ -99,3 +99,11 @@ def test_only_a_connection_that_lasted_resets_the_back_off():
     backoff = Backoff(Random(1))
     assert max(backoff.delay(lasted=0.1) for _ in range(50)) > 9
     assert max(backoff.delay(lasted=60) for _ in range(50)) <= 0.25
+
+
+def test_a_full_directory_forgets_the_longest_gone_and_never_the_living(directory, monkeypatch):
+    monkeypatch.setattr("staysail._protocol.directory.MAX_AGENTS", 3)
+    for now, name in enumerate(("old", "recent"), 1):
+        directory.hear(beat(goodbye=True)._replace(agent=name), "w", now)
+    directory.hear(beat()._replace(agent="new"), "w", 3)
+    assert sorted(directory.names()) == ["new", "recent", "worker"]

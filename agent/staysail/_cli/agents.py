@@ -48,7 +48,8 @@ def _judge(info: AgentInfo, expected: bool) -> AgentInfo:
     problems = [info.problem]
     if info.state is State.LOST:
         problems.append(
-            f"lost, last seen {wording.ago(info.last_seen)}; restart it, or drop it with --forget"
+            f"lost, last seen {wording.ago(info.last_seen)}; it died, is cut off, or stopped while "
+            "nobody listened. --forget drops it"
             if not info.problem
             else "if it has changed its login, accept that with --forget"
         )

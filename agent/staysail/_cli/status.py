@@ -110,7 +110,7 @@ def status(folder: str | None, as_json: bool) -> Exit:
         inner = os.path.join(folder, "staysail")
         hint = f"; try {inner}" if os.path.isdir(inner) else ""
         output.notice(f"no agent has kept its state in {folder}{hint}")
-    found = False
+    found = not reports  # or a monitor that is given the wrong folder would stay green
     for index, report in enumerate(reports):
         findings = report.findings = _findings(report)
         found |= bool(findings)

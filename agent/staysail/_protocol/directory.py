@@ -24,6 +24,7 @@ MAX_RUNS = 16
 #: A name is tied to the first user heard under it. A second user this soon leaves it in doubt.
 TIE_SETTLES = 3.0
 _UNREADABLE_INTERVAL = 10.0
+_ROOM_INTERVAL = 60.0
 
 
 class State(enum.StrEnum):
@@ -78,7 +79,7 @@ class Directory:
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}
         self._online_since: float | None = None
-        self._echoed = -float("inf")
+        self._echoed = self._room_made = -float("inf")
 
     def connected(self, now: float) -> None:
         self._online_since = now
@@ -101,6 +102,8 @@ class Directory:
         entry = self._entries.get(name)
         if entry is None:
             if len(self._entries) >= MAX_AGENTS:
+                self._make_room(now)
+            if len(self._entries) >= MAX_AGENTS:
                 raise ProtocolError(f"more than {MAX_AGENTS} agents", "too_many_agents")
             entry = self._entries[name] = Entry(user, now)
         if entry.user != user:
@@ -111,6 +114,19 @@ class Directory:
             )
             raise ProtocolError(entry.impostor, "impostor")
         return entry
+
+    def _make_room(self, now: float) -> None:
+        """Forget the tenth that has been gone longest. Names such as pods' never return."""
+        if now - self._room_made < _ROOM_INTERVAL:
+            return
+        self._room_made = now
+        gone = sorted(
+            (run.heard, name)
+            for name in self.names()
+            if self.state(run := self.runs(name, now)[0], now) in (State.STOPPED, State.LOST)
+        )
+        for _, name in gone[: 1 + MAX_AGENTS // 10]:
+            self.forget(name)
 
     def hear(self, message: Heartbeat | Incompatible, user: str, now: float) -> list[Run]:
         """Take a heartbeat. Returns runs of the same name that should be asked if they live."""

@@ -160,6 +160,7 @@ class Call(NamedTuple):
     method: str
     key: Mapping[str, Any] = _NOTHING
     arguments: Mapping[str, Any] = _NOTHING
+    agent: str = ""  # who it is meant for, so that it cannot be passed on
 
 
 class Write(NamedTuple):
@@ -170,6 +171,7 @@ class Write(NamedTuple):
     schema: str
     values: Mapping[str, Any]
     key: Mapping[str, Any] = _NOTHING
+    agent: str = ""
 
 
 class Replay(NamedTuple):

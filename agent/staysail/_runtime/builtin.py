@@ -25,7 +25,7 @@ class Audit(Event, schema="staysail.audit", severity="notice"):
     """A call or a write. One that runs the host's code is also recorded before it starts."""
 
     caller: str = prop(doc="The verified user; empty if there is none.")
-    request: str
+    request: str = prop(doc="The same in the start and the outcome of one call.")
     action: str = prop(doc="call or set")
     schema: str
     key: dict[str, Any]

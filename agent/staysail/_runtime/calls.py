@@ -77,7 +77,7 @@ class _Action:
         }
         return Audit(
             caller=self.caller.verified,
-            request=self.request.id,
+            request=f"{self.caller.console}-{self.request.id}",
             action="call" if isinstance(self.request, Call) else "set",
             schema=self.request.schema[:200],
             key={name[:100]: _brief(part) for name, part in list(self.key.items())[:16]},
@@ -128,6 +128,8 @@ class Calls:
         request, user = action.request, action.caller.verified
         if request.stream != self._context.stream:
             raise RefusedError("restarted", "the request was meant for another run of this agent")
+        if request.agent not in ("", self._context.name):
+            raise RefusedError("restarted", "the request was meant for another agent")
         if user and user == self.owner:
             return
         for member in action.members or [""]:
@@ -234,14 +236,15 @@ class Calls:
             return self._conclude(action, "done", job.result)
         secrets += secrets_of(entry)
         trace = "\n".join(map(printable, scrub(job.fault.trace, secrets).splitlines()))
-        context.log.write(logging.WARNING, f"{entry.definition.name}.{name} failed:\n{trace}")
+        if not job.fault.code:
+            context.log.write(logging.WARNING, f"{entry.definition.name}.{name} failed:\n{trace}")
         message = scrub(job.fault.message, secrets)[:4000]
         if issubclass(job.fault.kind, _BadResultError):
             return self._conclude(
                 action, "failed", code="bad-result", message=message.split(": ", 1)[1]
             )
         outcome = "unknown" if issubclass(job.fault.kind, OutcomeUnknownError) else "failed"
-        return self._conclude(action, outcome, code="exception", message=message)
+        return self._conclude(action, outcome, code=job.fault.code or "exception", message=message)
 
     async def close(self, deadline: float) -> None:
         """Turn away what has not begun, and give the rest a moment: it may be what stops us."""

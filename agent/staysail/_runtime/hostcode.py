@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 
 import trio
 
-from .._threads import post, signal_mask, spawn
+from .._descriptors import run_loop
+from .._errors import RequestError
+from .._forks import COMPUTES, Delicate
+from .._threads import host_code, post, spawn
 from .registry import OWNER, LoopBridge, Owner
 
 Work = Callable[[], None]
@@ -32,11 +35,14 @@ class Fault(NamedTuple):
     kind: type[BaseException]
     message: str
     trace: str
+    code: str = ""  # of a RequestError, which is an answer rather than an accident
 
 
 def fault_of(error: BaseException) -> Fault:
-    summary = traceback.format_exception_only(error)[0].strip()
-    return Fault(type(error), summary, "".join(traceback.format_exception(error)).rstrip())
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    if isinstance(error, RequestError):
+        return Fault(type(error), str(error), trace, str(error.code)[:64])
+    return Fault(type(error), traceback.format_exception_only(error)[0].strip(), trace)
 
 
 class Job:
@@ -137,7 +143,7 @@ class Pool:
     def _serve(self) -> None:
         while work := self._work.get():
             # Programs that the host's code starts would inherit our mask, and ignore SIGTERM.
-            with signal_mask(self._host.signal_mask), contextlib.suppress(BaseException):
+            with host_code(self._host.signal_mask):
                 work()
             work = None
             self._idle.release()
@@ -189,8 +195,9 @@ def _run_alone(run: Callable[[], Awaitable[None]], function: Callable[..., Any])
     """With no loop of the host's, an async function gets one of its own for the call."""
     names = getattr(inspect.unwrap(function), "__globals__", {})
     if names.get("trio") is sys.modules["trio"] and "asyncio" not in names:
-        trio.run(run)
+        run_loop(run)
     else:
-        import asyncio
+        with Delicate(COMPUTES):  # half an import is a held lock in a forked child
+            import asyncio
 
         asyncio.run(run())  # type: ignore[arg-type]

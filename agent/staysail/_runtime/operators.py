@@ -1,6 +1,6 @@
 """Who may call methods and write properties."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -21,7 +21,7 @@ class Operators:
             for user, patterns in given.items():
                 self._grant(user, [patterns] if isinstance(patterns, str) else list(patterns))
         else:
-            for user in given:
+            for user in given if isinstance(given, Iterable) else [given]:
                 self._grant(user, ["*"])
 
     def _grant(self, user: object, patterns: list[Any]) -> None:

@@ -99,7 +99,7 @@ def _ranged(parse: Callable[[str], float], low: float, high: float, what: str) -
     def read(value: Any) -> float:
         try:
             number = parse(value) if isinstance(value, str) else value
-        except ValueError:
+        except (ValueError, OverflowError):
             number = math.nan
         if type(number) not in (int, float) or not low <= number <= high:
             raise ValueError(f"expected {what} from {low:,} to {high:,}, got {value!r}")

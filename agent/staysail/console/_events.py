@@ -76,7 +76,7 @@ class EventFeed(Feed[EventRecord | Gap]):
         self._inbox: Inbox | None = None
         self._received = 0
         self._caught_up = False
-        self._asked: dict[str, str] = {}
+        self._asked: dict[tuple[str, str], str] = {}  # by user and request
         self._queued_bytes = 0
         # From here on, the reader's.
         self._unread: deque[Events | Missing | Position | Done] = deque()
@@ -222,10 +222,10 @@ class EventFeed(Feed[EventRecord | Gap]):
         if self._caught_up and self._has_room():
             for agent, run, stream, start, since in self._sequencer.tick(elapsed):
                 number = session.new_id()
-                self._asked[number] = stream
-                if len(self._asked) > 1024:
-                    del self._asked[next(iter(self._asked))]
                 if entry := session.directory.entry(agent):
+                    self._asked[entry.user, number] = stream
+                    if len(self._asked) > 1024:
+                        del self._asked[next(iter(self._asked))]
                     session.send(
                         run, entry.user, Replay(session.id, number, run, stream, start, since)
                     )
@@ -271,12 +271,12 @@ class EventFeed(Feed[EventRecord | Gap]):
             for about in message.streams if self._caught_up else ():
                 if self._options.selector.takes(about.agent, message.labels):
                     self._sequencer.hear(about, self._source(message, user))
-        elif isinstance(message, Batch) and message.request in self._asked:
-            del self._asked[message.request]
+        elif isinstance(message, Batch) and self._asked.pop((user, message.request), None):
             self._sequencer.receive(
                 message, self._source(message, user), size, _Receipt(size, None)
             )
             self._step(0)
-        elif isinstance(message, Answer) and (stream := self._asked.pop(message.request, None)):
-            if message.code == "not-held":
+        elif isinstance(message, Answer):
+            stream = self._asked.pop((user, message.request), None)
+            if stream and message.code == "not-held":
                 self._sequencer.disowned(stream, message.stream)

@@ -244,7 +244,9 @@ class Operations:
         deadline = deadline_after(timeout)
         head = session.id, session.new_id(), run.stream, run.clock(deadline), schema
         request = (
-            Write(*head, given, parts) if method is None else Call(*head, method, parts, given)
+            Write(*head, given, parts, run.name)
+            if method is None
+            else Call(*head, method, parts, given, run.name)
         )
         exchange = await session.exchange(run, request, deadline + ANSWER_GRACE)
         name, answer = printable(run.name), exchange.reply
