@@ -31,6 +31,7 @@ COMMANDS = {
     "events": ("events:events", "Follow events."),
     "status": ("status:status", "Check this host's agents and journals, with no broker."),
     "run": ("run:run", "Load the agent into an unmodified Python daemon."),
+    "emit": ("emit:emit", "Send an event from a script through the sidecar."),
     "outage": ("outage:outage", "Test a daemon against broker outages."),
 }
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Self, TypeVar, Unpack
 
 from .._errors import ConfigError, InvalidValueError
+from .._forks import COMPUTES, Delicate, forking
 from .._runtime.builtin import AgentHealth, Audit, UncleanExit
 from .._runtime.findings import Findings, describe
 from .._runtime.hostcode import Host
@@ -21,10 +22,11 @@ from .._runtime.watchdogs import Stall, Watchdog, Watchdogs
 from .._schema.classes import Event, Managed
 from .._schema.statistics import ObjectState
 from .._schema.text import printable
-from .._threads import wait_for_result
+from .._threads import patch_problem, signals_held, wait_for_result
 from . import process
 from .plugins import Plugins
 from .run import Run
+from .succession import Succession
 
 M = TypeVar("M", bound=Managed)
 
@@ -54,6 +56,7 @@ class Agent:
         self._settings = settings
         self._registry = Registry()
         self._run: Run | None = None
+        self._succession: Succession | None = None
         self._recorder: Recorder | None = None
         self._closed = settings is None
         self._exiting = False
@@ -105,6 +108,8 @@ class Agent:
         It never waits for the disk or the network, and never raises. ``severity`` overrides the
         class's.
         """
+        if forking and process.defer(self.emit, event, severity=severity):
+            return True
         recorder = self._recorder
         kept = recorder.emit(event, severity) if recorder else None
         return self._emit_elsewhere(event, severity) if kept is None else kept
@@ -191,13 +196,15 @@ class Agent:
         name = self._run.service.name if self._run else self._settings and self._settings.name
         return f"<staysail.Agent {name or '(disabled)'}>"
 
-    def _order_flush(self, timeout: float, finish: Callable[[bool], None]) -> None:
+    def _order_flush(
+        self, timeout: float, finish: Callable[[bool], None], *, disk_only: bool = False
+    ) -> None:
         run = self._revive()
         if run is None:
             finish(self._settings is None)
             return
         run.service.running.wait(_CLAIM_WAIT * 10)
-        if not run.service.order_flush(max(0, timeout), finish):
+        if not run.service.order_flush(max(0, timeout), finish, disk_only):
             finish(False)
 
     def _revive(self) -> Run | None:
@@ -205,20 +212,21 @@ class Agent:
         if self._run or self._closed or self._settings is None:
             return self._run
         # A handler that interrupts this may start a run of its own. The first to finish stands.
-        with self._starting:
+        with signals_held(), self._starting, Delicate(COMPUTES):
             if self._run is None:
                 run = Run(
                     Service(
                         self._settings, self._registry, self._health, self._host, self._watchdogs
-                    )
+                    ),
+                    self._succession,
                 )
                 if self._run is None:
-                    self._run, self._recorder = run, run.service.recorder
                     if isinstance(self._registry.changes.dirty, _Tripwire):
+                        self._registry.zero_statistics()  # while other threads still trip and wait
                         self._registry.changes.dirty = {}
-                        self._registry.zero_statistics()
-                    if not process.too_late_for_threads():
-                        run.start()
+                    self._run, self._recorder = run, run.service.recorder
+                    if run.start(exiting=process.too_late_for_threads()):
+                        process.cover_multiprocessing()
                         self._plugins.start()
                 else:
                     run.join(0)
@@ -228,7 +236,8 @@ class Agent:
         """The slow way: the first event of a forked child, or one that comes after the goodbye."""
         try:
             if self._closed and self._exiting:
-                self._open_late_ring()
+                with signals_held(), Delicate(COMPUTES):
+                    self._open_late_ring()
             elif self._closed or not self._revive():
                 return False
         except (OSError, ValueError):  # no memory even for a ring
@@ -240,11 +249,14 @@ class Agent:
         sealed, settings = self._recorder, self._settings
         if settings is None or (sealed and not (sealed.ring.sealed and sealed.ring.path)):
             return
-        previous = {"previous": sealed.ring.stream, "after": time.time_ns()} if sealed else {}
+        previous = {}
+        if sealed and (sealed.ring.number or (self._run and self._run.threaded)):
+            previous = {"previous": sealed.ring.stream, "after": time.time_ns()}
         name = self._run.service.name if self._run else settings.name
         ring, _ = new_stream(settings, _LATE_RING_BYTES, agent=name, **previous)
         if self._recorder is sealed and ring.path:
             self._recorder = Recorder.detached(ring, self._registry)
+            process.keep_for_ever(ring)
         else:
             ring.unlink()
             ring.close()
@@ -252,9 +264,9 @@ class Agent:
     def _order_close(self, *, exiting: bool) -> None:
         if not self._closed:
             self._exiting, self._closed = exiting, True
-            self._plugins.order_stop()
-            if self._run:
-                self._run.service.order_close()
+        self._plugins.order_stop()
+        if self._run:
+            self._run.service.order_close()
 
     def _await_close(self, deadline: float) -> None:
         self._plugins.join(deadline)
@@ -265,6 +277,9 @@ class Agent:
     def _forked(self) -> None:
         if self._run:
             process.keep_for_ever(self._run)
+            self._succession = Succession(self._run.service, self._run.pid)
+        elif self._succession:
+            self._succession.forked_again(lambda: not self._run, self._revive_quietly)
         self._run = self._recorder = None
         self._watchdogs.forked()
         self._findings.forked()
@@ -286,6 +301,8 @@ def create(
     if disabled():
         return Agent(None)
     settings = agent_settings(broker, options)
+    if problem := patch_problem():
+        raise ConfigError(problem)
     if settings.goodbye_on_sigterm:
         process.check_sigterm()
     if not getattr(sys, "_is_gil_enabled", lambda: True)():
@@ -296,8 +313,9 @@ def create(
 def start(broker: str | Sequence[str] | None = None, **options: Unpack[AgentOptions]) -> Agent:
     """Start an agent on a thread of its own, and return at once.
 
-    It raises ConfigError for a bad option, and for nothing else: a broker that is absent, frozen
-    or refuses us is logged and retried. An option that is not given comes from the environment.
+    It raises ConfigError for a bad option or a monkey-patched process, and for nothing else: a
+    broker that is absent, frozen or refuses us is logged and retried. An option that is not given
+    comes from the environment.
     """
     agent = create(broker, options)
     # A burst of events may follow at once, and the ring should already be draining by then.

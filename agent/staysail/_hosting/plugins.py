@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -124,6 +124,10 @@ class Plugins:
         self._agent = agent
         self._wanted = _located(wanted)
         self._running: dict[str, _Running] = {}
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._wanted.keys()
 
     def start(self) -> None:
         for name, (place, settings) in self._wanted.items():

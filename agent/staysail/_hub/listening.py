@@ -33,7 +33,7 @@ async def listen_on(address: str, cleanup: contextlib.ExitStack) -> list[Listene
     """``cleanup`` is given all that must be undone."""
     try:
         if address.startswith("/") and "\0" not in address:
-            return [await _unix(address, cleanup)]
+            return [await listen_unix(address, cleanup, "hub")]
         return await _tcp(address, cleanup)
     except (OSError, UnicodeError) as error:
         advice = {
@@ -74,20 +74,25 @@ async def _tcp(address: str, cleanup: contextlib.ExitStack) -> list[Listener]:
     return listeners
 
 
-async def _unix(path: str, cleanup: contextlib.ExitStack) -> Listener:
+async def listen_unix(
+    path: str, cleanup: contextlib.ExitStack, server: str, mode: int = 0o600
+) -> Listener:
+    """``server`` says what listens, for errors. Raises OSError or ConfigError."""
     if len(os.fsencode(path)) > _MAX_PATH_BYTES:
         raise ConfigError(f"the socket path {path} is over {_MAX_PATH_BYTES} bytes; shorten it")
     folder = os.path.dirname(path)
-    if path == hub_path():
+    if folder == os.path.dirname(hub_path()):
         _make_private(folder)
     sock = track(socket.socket(socket.AF_UNIX))
     cleanup.callback(sock.close)
     async with _locked(folder):
-        _remove_stale(path)
+        _remove_stale(path, server)
         # Linux gives the file the socket's own mode. A umask would affect every thread.
         os.fchmod(sock.fileno(), 0o600)
         sock.bind(path)
         cleanup.callback(_remove_own, path, os.lstat(path))
+        if mode != 0o600:
+            os.chmod(path, mode)
         sock.listen(_BACKLOG)
     return Listener(sock, socket_url(path))
 
@@ -122,7 +127,7 @@ async def _locked(folder: str) -> AsyncIterator[None]:
         os.close(descriptor)
 
 
-def _remove_stale(path: str) -> None:
+def _remove_stale(path: str, server: str) -> None:
     try:
         found = os.lstat(path)
     except FileNotFoundError:
@@ -133,7 +138,7 @@ def _remove_stale(path: str) -> None:
         probe.setblocking(False)  # a frozen hub's backlog may be full
         result = probe.connect_ex(path)
     if result in (0, errno.EAGAIN):
-        raise ConfigError(f"a hub is already running on {path}; use it, or stop it first")
+        raise ConfigError(f"a {server} is already running on {path}; use it, or stop it first")
     if result != errno.ECONNREFUSED:
         raise OSError(result, os.strerror(result))
     os.unlink(path)

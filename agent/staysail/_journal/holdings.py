@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 
 from .._protocol.messages import FORGOTTEN, Holding
+from .slots import base_name
 from .store import Closed, Trimmed
 
 _MAX_ADVERTISED = 64
@@ -82,7 +83,8 @@ class Holdings:
 
         That is a ring which the last run left at its exit, or a run that died before it had a slot.
         """
-        others = [about for about in self._streams.values() if about.stream != self._own]
+        *earlier, own = self._streams.values()
+        others = [about for about in earlier if base_name(about.agent) == base_name(own.agent)]
         before = self._streams.get(last_stream)
         link = {"previous": last_stream, "after": time.time_ns()} if last_stream else {}
         if before:  # or a sibling has adopted it

@@ -61,6 +61,8 @@ class Journal:
         self._urgent = False
         self._error = "" if self._folder else "there is no state folder"
         self.synced = 0
+        #: Whether ``adopt_now`` has yet to take effect.
+        self.adopting = False
         self.size_bytes = 0
         #: Set once the slot, and so the name and the earlier runs, are known or are out of reach.
         self.claimed = threading.Event()
@@ -105,6 +107,15 @@ class Journal:
         """Sync and save now, rather than at the end of the interval."""
         self._urgent = True
         self._work.set()
+
+    @property
+    def home(self) -> str:
+        """The slot's folder, once it is open. A stream that is moved into it is adopted."""
+        return self._store.path if self._store and self._recovered else ""
+
+    def adopt_now(self) -> None:
+        self.adopting = True
+        self.hurry()
 
     def _release(self) -> None:
         ring, sent = self.ring, self.holdings.own.sent
@@ -187,7 +198,7 @@ class Journal:
                 now = trio.current_time()
                 if now >= min(due, upkeep) or self._urgent:
                     self._urgent, due = False, float("inf")
-                    await self._checkpoint(store, adopt=now >= upkeep)
+                    await self._checkpoint(store, adopt=now >= upkeep or self.adopting)
                     upkeep = now + _UPKEEP if now >= upkeep else upkeep
                     self._set_error("")
                 elif changed and due == float("inf"):
@@ -267,7 +278,9 @@ class Journal:
 
     async def _checkpoint(self, store: Store, *, adopt: bool) -> None:
         if adopt:
+            asked = self.adopting
             self.holdings.add(await self._disk.run(store.adopt))
+            self.adopting &= not asked
             await self._trim(store)
         last = self.holdings.own.last
         await self._write(store)

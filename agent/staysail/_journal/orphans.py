@@ -14,9 +14,9 @@ import stat
 import struct
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from .._descriptors import track
+from .._descriptors import open_tracked, track
 from . import ring
 from .formats import MARKER, NewerFormatError, read_label, record_at, scan, seed_of
 from .ring import DATA_AT, WORDS_AT, ring_prefix
@@ -55,7 +55,8 @@ class RingFile:
         self.path = path
         match = _NAME.fullmatch(os.path.basename(path))
         self.stream = match[1] if match else ""
-        self._file = track(io.FileIO(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)))
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        self._file = open_tracked(lambda: io.FileIO(os.open(path, flags)))
         try:
             status = os.fstat(self._file.fileno())
             if not stat.S_ISREG(status.st_mode) or status.st_uid != owner:
@@ -78,13 +79,22 @@ class RingFile:
         self._head = os.pread(self._file.fileno(), DATA_AT, 0).ljust(DATA_AT, b"\0")
         return os.fstat(self._file.fileno()).st_nlink > 0
 
+    def is_abandoned(self) -> bool:
+        """Whether its process has ended. The lock is held for no longer than it takes to ask."""
+        try:
+            return self.lock()
+        finally:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+
     def remains(self, after: int) -> Remains:
         """The records with numbers above ``after``, in order."""
         number, again, tail = struct.unpack_from("=3Q", self._head, WORDS_AT)
         found: dict[int, tuple[int, int]] = {}
         records = b""
         if os.fstat(self._file.fileno()).st_size > DATA_AT:
-            with mmap.mmap(self._file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            with open_tracked(
+                lambda: mmap.mmap(self._file.fileno(), 0, prot=mmap.PROT_READ)
+            ) as data:
                 seed = seed_of(self.stream)
                 found = {n: (a, b) for n, a, b in _follow(data, seed, tail, number) if n > after}
                 if not (number == again and len(found) == number - after):
@@ -102,7 +112,8 @@ class RingFile:
         try:
             with open(f"{target}.new", "wb", opener=lambda p, f: os.open(p, f, 0o600)) as copy:
                 self._file.seek(0)
-                shutil.copyfileobj(self._file, track(copy))
+                track(cast(io.FileIO, copy.raw))
+                shutil.copyfileobj(self._file, copy)
             os.rename(f"{target}.new", target)
         except OSError:
             with contextlib.suppress(OSError):

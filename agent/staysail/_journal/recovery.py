@@ -29,7 +29,7 @@ class Recovered(NamedTuple):
     changed: bool
 
 
-def _close_stream(folder: StreamFolder, ring: RingFile | None) -> Recovered:
+def close_stream(folder: StreamFolder, ring: RingFile | None) -> Recovered:
     about = folder.about
     on_disk = about.last if about.end and not ring else folder.last_on_disk()
     last, end = max(on_disk, about.last), about.end or "unknown"
@@ -70,7 +70,7 @@ class Recovery:
                     [os.path.join(slot.path, e) for e in entries], rings.values(), error
                 )
                 return []
-            found = [_close_stream(folder, rings.get(folder.about.stream)) for folder in folders]
+            found = [close_stream(folder, rings.get(folder.about.stream)) for folder in folders]
             for folder in folders:
                 target = os.path.join(self._home.path, folder.about.stream)
                 os.rename(folder.path, target)
@@ -111,7 +111,7 @@ class Recovery:
                 except ProtocolError:
                     pass
                 folder = StreamFolder(os.path.join(self._home.path, stream), about)
-                found.append(_close_stream(folder, ring))
+                found.append(close_stream(folder, ring))
                 on_failure.pop_all()
         return found
 

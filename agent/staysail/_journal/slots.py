@@ -25,6 +25,10 @@ def slot_name(name: str, number: int) -> str:
     return name if number == 1 else f"{name}#{number}"
 
 
+def base_name(name: str) -> str:
+    return name.partition("#")[0]
+
+
 def slot_numbers(folder: str) -> list[int]:
     return sorted(int(name) for name in os.listdir(folder) if name.isascii() and name.isdigit())
 
@@ -94,5 +98,6 @@ class Slot:
 
     def close(self) -> None:
         for lock in reversed(self._locks):
-            with contextlib.suppress(OSError):
-                lock.close()
+            # Closing alone would not free it, if a fork were to copy it at that very moment.
+            with contextlib.suppress(OSError, ValueError), lock:
+                fcntl.flock(lock, fcntl.LOCK_UN)

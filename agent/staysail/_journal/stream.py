@@ -179,6 +179,19 @@ class StreamFolder:
         path = os.path.join(self.path, "about")
         save_label("about", path, {**as_map(self.about), "announced": self.announced})
 
+    def copy_to(self, path: str, *, newer_than: float) -> "StreamFolder":
+        """Segments keep their age, by which a journal evicts them."""
+        copy = StreamFolder(path, self.about, announced=self.announced)
+        make_private(path)
+        for segment in (each for each in self.segments if each.modified >= newer_than):
+            data = segment.unwritten or read_file(self._path_of(segment), segment.size)
+            with open_private(copy._path_of(segment), os.O_WRONLY | os.O_CREAT) as file:
+                _write_all(file, data)
+                os.utime(file.fileno(), (segment.modified, segment.modified))
+                os.fsync(file.fileno())
+        copy.save()
+        return copy
+
     def _create(self, segment: Segment) -> io.FileIO:
         path = self._path_of(segment)
         make_private(self.path)

@@ -78,13 +78,8 @@ class SlotReport:
 
 def survey(path: str) -> list[SlotReport]:
     """Every slot under a state folder, or under one name's. Raises OSError for ``path`` itself."""
-    path = os.path.abspath(path)
-    with os.scandir(path) as entries:
-        folders = sorted(e.path for e in entries if e.is_dir() and not e.name.startswith("."))
-    if _is_agents(path):
-        folders = [path]
     reports: list[SlotReport] = []
-    for folder in folders:
+    for folder in agent_folders(path):
         name = unquote(os.path.basename(folder))
         try:
             reports += _survey_name(name, folder) if _is_agents(folder) else []
@@ -93,6 +88,15 @@ def survey(path: str) -> list[SlotReport]:
         except OSError as error:
             reports.append(SlotReport(name, folder, damage=[_unreadable(error, folder)]))
     return reports
+
+
+def agent_folders(path: str) -> list[str]:
+    """The folders that may be agents' in a state folder, or ``path`` itself if it is one."""
+    path = os.path.abspath(path)
+    if _is_agents(path):
+        return [path]
+    with os.scandir(path) as entries:
+        return sorted(e.path for e in entries if e.is_dir() and not e.name.startswith("."))
 
 
 def _is_agents(folder: str) -> bool:
@@ -108,7 +112,7 @@ def _unreadable(error: OSError, path: str) -> str:
     return f"cannot read {error.filename or path}: {error.strerror or error}"
 
 
-def _rings(folder: str) -> dict[str, str]:
+def rings_of(folder: str) -> dict[str, str]:
     # By stream alone: a ring's name depends on how its agent spelt the path of the folder.
     owner, found = os.stat(folder).st_uid, {}
     for place in (ring.SHARED_MEMORY, folder):
@@ -120,7 +124,7 @@ def _rings(folder: str) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _opened(path: str | None) -> Iterator[RingFile | None]:
+def opened_ring(path: str | None) -> Iterator[RingFile | None]:
     try:
         match = _RING.fullmatch(os.path.basename(path or ""))
         file = RingFile(path, owner=int(match[1])) if path and match else None
@@ -131,11 +135,11 @@ def _opened(path: str | None) -> Iterator[RingFile | None]:
 
 
 def _survey_name(name: str, folder: str) -> list[SlotReport]:
-    rings = _rings(folder)
+    rings = rings_of(folder)
     reports = [_survey_slot(name, folder, number, rings) for number in slot_numbers(folder)]
     reports = reports or [SlotReport(name, folder)]
     for stream, path in rings.items():
-        with contextlib.suppress(OSError, ProtocolError, NewerFormatError), _opened(path) as file:
+        with contextlib.suppress(OSError, ProtocolError, NewerFormatError), opened_ring(path) as file:
             if file and os.path.samefile(str(file.label().get("folder", "")), folder):
                 _add_stray(reports, folder, stream, file)
     aside = sorted(entry for entry in os.listdir(folder) if entry.startswith("newer-"))
@@ -176,7 +180,7 @@ def _survey_slot(name: str, folder: str, number: int, rings: dict[str, str]) -> 
                 folders.append(StreamFolder.load(os.path.join(report.path, stream), report.name))
         for each in sorted(folders, key=lambda each: each.about.started):
             _label(report, "about", os.path.join(each.path, "about"))
-            with _opened(rings.get(each.about.stream)) as file:
+            with opened_ring(rings.get(each.about.stream)) as file:
                 report.streams.append(_survey_stream(report, each, file, run))
         if report.state != "running":
             report.backlog = sum(stream.unsent for stream in report.streams)

@@ -136,17 +136,21 @@ class Service:
         self.log.note(logging.WARNING, f"{self.name}: {text}")
         self.post(self.journal.hurry)  # for `staysail status`
 
+    @property
+    def closing(self) -> bool:
+        return self._close_ordered is not None
+
     def order_close(self) -> None:
         if self._close_ordered is None:
             self._close_ordered = time.monotonic()
-            self.post(self._stop.set)
+        self.post(self._stop.set)
 
-    def order_flush(self, timeout: float, done: Callable[[bool], None]) -> bool:
+    def order_flush(self, timeout: float, done: Callable[[bool], None], disk_only: bool) -> bool:
         async def flush() -> None:
             result = False
             try:
                 with trio.move_on_after(timeout):
-                    result = await self.flush()
+                    result = await (self._sync() if disk_only else self.flush())
             finally:
                 done(result)
 
@@ -354,19 +358,29 @@ class Service:
             await publish_changes(self, settle=True)
             self._updates_settled = self._updates_begun
 
+    async def _sync(self) -> bool:
+        """Wait until what was emitted so far is on the disk, and what was relayed is held."""
+        journal = self.journal
+        self._collect_now()
+        await journal.ready.wait()
+        last = journal.holdings.own.last
+        journal.hurry()
+        while (journal.synced < last or journal.adopting) and not journal.failed:
+            await trio.sleep(0.002)
+        return not journal.failed
+
     async def flush(self) -> bool:
         """Wait until what was emitted and changed so far is on the disk and settled."""
         journal, round_wanted = self.journal, self._updates_begun + 1
-        self._collect_now()
-        await journal.ready.wait()
+        self._updates_due.ring()
+        await self._sync()
+        self._events_due.ring()
         wanted = [(about.stream, about.last) for about in journal.holdings.unsent()]
-        last = journal.holdings.own.last
-        journal.hurry()
         while True:
             waiting = (journal.holdings.get(stream) for stream, _ in wanted)
             unsent = any(a and a.sent < n for a, (_, n) in zip(waiting, wanted, strict=True))
             if self._updates_settled < round_wanted:
                 self._updates_due.ring()
-            elif not unsent and (journal.synced >= last or journal.failed):
+            elif not unsent:
                 return not journal.failed
             await trio.sleep(0.002 if self.connection else 0.02)

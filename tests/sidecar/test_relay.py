@@ -1,0 +1,93 @@
+"""A sidecar delivers what dead processes left, and leaves it for their restart too."""
+
+import trio
+
+from staysail._journal.formats import write_label
+from staysail._sidecar.relay import relay_once
+from support.acme import Tick
+from support.daemons import Daemon
+from support.waiting import PATIENCE, take
+
+TICKS = "for n in range({}, {}): agent.emit(Tick(n=n))"
+
+
+def relay(sidecar, *folders):
+    trio.run(relay_once, sidecar, list(map(str, folders)))
+    assert sidecar.flush(PATIENCE)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_crashed_daemons_events_arrive_once_whoever_sends_them(hub_site, tmp_path):
+    theirs, sidecar = tmp_path / "theirs", hub_site.agent("side")
+    with Daemon(state_dir=theirs) as daemon:
+        daemon.do(TICKS.format(0, 500))
+    with Daemon(state_dir=theirs) as daemon:
+        daemon.end(TICKS.format(500, 1000) + "\nos.kill(os.getpid(), 9)")
+    before = contents(theirs)
+
+    with hub_site.console().events(schema="acme.*", from_start=True) as events:
+        relay(sidecar, theirs)
+        relayed = take(events, 1000)
+        assert [event.values["n"] for event in relayed] == list(range(1000))
+        assert {(event.agent, event.relay) for event in relayed} == {("worker", "side")}
+        assert contents(theirs).items() >= before.items()
+
+        restarted = hub_site.agent(state_dir=theirs)
+        restarted.emit(Tick(n=1000))
+        assert restarted.name == "worker"
+        (after,) = take(events, 1)
+        assert (after.values["n"], after.relay) == (1000, "")
+
+
+def test_a_live_daemon_is_left_alone(hub_site, tmp_path):
+    sidecar = hub_site.agent("side")
+    with Daemon(state_dir=tmp_path) as daemon:
+        daemon.do(TICKS.format(0, 5))
+        relay(sidecar, tmp_path)
+        assert len(sidecar._run.service.journal.holdings.heads()) == 1
+        daemon.end()
+    relay(sidecar, tmp_path)
+    with hub_site.console().events(from_start=True) as events:
+        assert [event.values["n"] for event in take(events, 5)] == list(range(5))
+
+
+def test_events_from_exit_handlers_are_relayed_and_a_restarted_sidecar_keeps_them(
+    hub_site, tmp_path
+):
+    late = "import atexit; atexit.register(lambda: agent.emit(Tick(n=1)))"
+    with Daemon(state_dir=tmp_path, before=late) as daemon:
+        daemon.end("agent.emit(Tick(n=0)); sys.exit()")
+    with hub_site.agent("side") as sidecar:
+        relay(sidecar, tmp_path)
+    again = hub_site.agent("side")
+    holdings = again._run.service.journal.holdings
+    assert holdings.get(holdings.own.previous).agent == "side"
+    with hub_site.console().events(from_start=True) as events:
+        assert [(e.agent, e.values["n"]) for e in take(events, 2)] == [("worker", 0), ("worker", 1)]
+    hub_site.agent(state_dir=tmp_path)  # takes the late ring out of shared memory
+
+
+def test_a_journal_speaks_only_under_its_folders_name(hub_site, tmp_path):
+    with Daemon(state_dir=tmp_path, name="payroll") as daemon:
+        daemon.end("agent.emit(Tick(n=0)); sys.exit()")
+    (tmp_path / "payroll").rename(tmp_path / "guest")
+    relay(hub_site.agent("side"), tmp_path)
+    with hub_site.console().events(from_start=True) as events:
+        assert take(events, 1)[0].agent == "guest"
+
+
+def test_a_folder_that_cannot_be_relayed_is_a_finding_until_it_can(hub_site, tmp_path):
+    with Daemon(state_dir=tmp_path) as daemon:
+        daemon.end()
+    (about,) = tmp_path.glob("worker/1/*/about")
+    about.write_bytes(write_label("about", {}, version=99))
+    sidecar, console = hub_site.agent("side"), hub_site.console()
+    relay(sidecar, tmp_path, tmp_path / "not made yet")
+    (found,) = console.get("staysail.finding").items
+    assert "from a newer release" in found.values["summary"]
+    about.unlink()
+    relay(sidecar, tmp_path)
+    assert console.get("staysail.finding").items == []
