@@ -1,0 +1,1 @@
+"""The broker-outage test suite."""
