@@ -5,8 +5,14 @@ closed in the fork hook, before the host can close them itself and reuse their n
 """
 
 import contextlib
+import threading
 import weakref
-from typing import Protocol, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, TypeVar
+
+import trio
+
+from ._forks import COMPUTES, MAY_HANG, Delicate
 
 
 class _Closable(Protocol):
@@ -19,8 +25,19 @@ _tracked: "weakref.WeakSet[_Closable]" = weakref.WeakSet()
 
 
 def track(resource: C) -> C:
+    """Its ``close`` must take no lock and write nothing, which rules out a buffered file."""
     _tracked.add(resource)
     return resource
+
+
+def open_tracked(opener: Callable[[], C]) -> C:
+    """Open and track a file of which no child has a copy, to keep a ``flock`` on it alive."""
+    while True:
+        with Delicate(MAY_HANG) as opening:
+            resource = track(opener())
+        if not opening.overtaken:
+            return resource
+        resource.close()
 
 
 def close_inherited() -> None:
@@ -29,3 +46,40 @@ def close_inherited() -> None:
         with contextlib.suppress(OSError, BufferError):
             resource.close()
     _tracked.clear()
+
+
+class _Loop(trio.abc.Instrument):
+    """Stands for the five descriptors of a trio loop, to which trio has no public handle."""
+
+    def __init__(self, whole_turns: bool) -> None:
+        self.turn = Delicate(COMPUTES)
+        self._whole_turns = whole_turns
+        self._runner: Any = None
+
+    def before_run(self) -> None:
+        self._runner = trio._core._run.GLOBAL_RUN_CONTEXT.runner
+        track(self)
+
+    def before_io_wait(self, timeout: float) -> None:
+        self.turn.__exit__()
+
+    def after_io_wait(self, timeout: float) -> None:
+        if self._whole_turns:
+            self.turn.__enter__()
+
+    def close(self) -> None:
+        # A method that forks goes on to report to this loop, whose lock a dead thread may hold.
+        entries = self._runner.entry_queue
+        entries.lock, entries.done = threading.RLock(), True
+        entries.close()
+        self._runner.io_manager.close()
+
+
+def run_loop(main: Callable[..., Awaitable[object]], *args: object, ours: bool = False) -> None:
+    """``trio.run``, for a loop that a forked child lets go of.
+
+    ``ours`` promises that no task ever blocks, so that a fork can wait until the loop is at rest.
+    """
+    loop = _Loop(ours)
+    with loop.turn:
+        trio.run(main, *args, instruments=[loop])

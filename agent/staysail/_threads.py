@@ -5,18 +5,45 @@ with the threads that we put there.
 """
 
 import contextlib
+import ctypes
+import os
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import trio
+
+from ._forks import MAY_HANG, Delicate, keep_for_ever
 
 T = TypeVar("T")
 
 # A blocked fault signal kills the process without running the host's crash handler.
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
 _BLOCKED = signal.valid_signals() - _FAULTS
+#: These run none of the host's code.
+_OWN_CODE = {f"staysail-{name}" for name in ("agent", "console", "journal", "successor", "sweep")}
+_PATCHERS = (
+    ("gevent.monkey", "is_module_patched", ("threading", "select", "socket", "ssl", "queue")),
+    ("eventlet.patcher", "is_monkey_patched", ("thread", "select", "socket")),
+)
+
+#: Called before ``host_code`` ends a process.
+exit_hooks: list[Callable[[], object]] = []
+
+
+def patch_problem() -> str:
+    """Why threads and sockets are not what trio needs, if they are not."""
+    for module, question, parts in _PATCHERS:
+        is_patched = getattr(sys.modules.get(module), question, None)
+        if is_patched and any(map(is_patched, parts)):
+            return (
+                f"{module.partition('.')[0]} has monkey-patched this process, so an agent cannot "
+                "run inside it; run `staysail sidecar` beside it instead"
+            )
+    return ""
 
 
 @contextlib.contextmanager
@@ -30,11 +57,85 @@ def signal_mask(blocked: Iterable[int]) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+def signals_held() -> contextlib.AbstractContextManager[None]:
+    """Signals for the calling thread wait until the end of the block."""
+    return signal_mask(_BLOCKED)
+
+
+@contextlib.contextmanager
+def host_code(mask: Iterable[int]) -> Iterator[None]:
+    """Run the host's code on a thread of ours, under its own mask, and swallow what it raises.
+
+    If it forks, the child ends with the block. It would otherwise go on to its parent's next job.
+    """
+    pid, status = os.getpid(), 0
+    try:
+        with signal_mask(mask):
+            yield
+    except _Unwind:
+        raise
+    except SystemExit as leaving:
+        status = leaving.code & 255 if isinstance(leaving.code, int) else int(bool(leaving.code))
+    except BaseException:
+        status = 1
+    if os.getpid() != pid:
+        try:
+            for hook in exit_hooks:
+                hook()
+            _flush_output()
+        finally:
+            os._exit(status)
+
+
+class _Unwind(SystemExit):
+    def __init__(self) -> None:
+        # Its traceback may hold a loop that was cut off, whose finalisers would complain.
+        keep_for_ever(self)
+
+
+class _Thread(threading.Thread):
+    def run(self) -> None:
+        with contextlib.suppress(_Unwind):
+            super().run()
+
+    def _delete(self) -> None:
+        # Monkey-patching changes the id under which a running thread looks for itself.
+        with contextlib.suppress(KeyError):
+            super()._delete()  # type: ignore[misc]
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+
+
+def unwind_stuck() -> None:
+    """At exit, raise SystemExit in the threads of ours that are still in the host's code.
+
+    The interpreter is about to freeze them wherever they are. If that is inside ``print``, it
+    cannot flush the stream, and aborts. A thread that is asleep unwinds when it wakes, if ever.
+    """
+    ours = [t for t in threading.enumerate() if isinstance(t, _Thread) and t.is_alive()]
+    stuck = [t for t in ours if t.name not in _OWN_CODE and t is not threading.current_thread()]
+    for thread in stuck:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread.ident or 0), ctypes.py_object(_Unwind)
+        )
+    for _ in range(3):  # one print can be several writes
+        if not any(thread.is_alive() for thread in stuck):
+            return
+        time.sleep(0.001)
+        _flush_output()  # which waits for a write that is under way
+
+
 def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
     """Start a thread. Raises RuntimeError if the process or the interpreter allows no more."""
-    thread = threading.Thread(target=target, name=f"staysail-{name}", daemon=True)
+    if problem := patch_problem():
+        raise RuntimeError(problem)  # it would be a greenlet, and block the thread that starts it
+    thread = _Thread(target=target, name=f"staysail-{name}", daemon=True)
     # The mask is inherited, so this leaves no moment at which a signal could land on the thread.
-    with signal_mask(_BLOCKED):
+    with signals_held():
         thread.start()
     return thread
 
@@ -90,7 +191,8 @@ class Errands:
 
         def work() -> None:
             try:
-                results.append(function())
+                with Delicate(MAY_HANG):  # the C library's resolver has locks
+                    results.append(function())
             except Exception as error:
                 errors.append(error)
             post(token, finish)

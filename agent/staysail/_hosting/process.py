@@ -1,16 +1,22 @@
 """The hooks that concern the whole process: exit, fork and SIGTERM."""
 
 import atexit
+import codecs
+import contextlib
+import functools
 import os
 import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
-from typing import Protocol
+from typing import Any, Protocol
 
+from .. import _forks, _threads
 from .._descriptors import close_inherited
 from .._errors import ConfigError
+from .._forks import keep_for_ever as keep_for_ever
 from .run import CLOSE_SECONDS
 
 
@@ -22,6 +28,7 @@ class Guest(Protocol):
 
 _guests: dict[Guest, None] = {}
 _sigterm_guests: dict[Guest, None] = {}
+_deferred: list[Callable[[], object]] = []
 _hooked = False
 _exit_hook_ran = False
 
@@ -33,7 +40,16 @@ def register(guest: Guest) -> None:
         _hooked = True
         # Not threading._register_atexit, which would stop us while the host's workers still run.
         atexit.register(_at_exit)
-        os.register_at_fork(after_in_child=_after_fork)
+        os.register_at_fork(
+            before=_forks.before_fork,
+            after_in_parent=_forks.after_fork_in_parent,
+            after_in_child=_after_fork,
+        )
+        _threads.exit_hooks.append(_at_exit)
+        # Our threads would import these later, and a child inherits half an import as a held lock.
+        for codec in ("idna", "utf-8-sig", "utf-16"):
+            with contextlib.suppress(LookupError):  # nothing can be imported late in exit
+                codecs.lookup(codec)
 
 
 def unregister(guest: Guest) -> None:
@@ -41,34 +57,111 @@ def unregister(guest: Guest) -> None:
     _sigterm_guests.pop(guest, None)
 
 
+def _threads_that_exit_awaits() -> list[threading.Thread]:
+    main = threading.main_thread()
+    return [t for t in threading.enumerate() if not t.daemon and t is not main and t.is_alive()]
+
+
 def too_late_for_threads() -> bool:
     """Whether exit has begun, so that a hook registered now might never run to join a thread."""
     if _exit_hook_ran or sys.is_finalizing():
         return True
-    main = threading.main_thread()
-    # Once the main thread has finished, it runs only exit handlers.
-    return threading.current_thread() is main and getattr(threading, "_SHUTTING_DOWN", False)
+    # The main thread counts as ended while it waits for the others, and then runs exit handlers.
+    return not (threading.main_thread().is_alive() or _threads_that_exit_awaits())
+
+
+def _insist(step: Callable[[], object], deadline: float, raised: list[BaseException]) -> None:
+    """Take a step that can be repeated, whatever a signal handler raises in the middle of it."""
+    while True:
+        try:
+            step()
+            return
+        except BaseException as error:
+            raised.append(error)
+            if time.monotonic() > deadline:
+                return
 
 
 def close_all(guests: list[Guest], *, exiting: bool) -> None:
-    """Close side by side, so that two agents take no longer than one."""
+    """Close side by side, so that two agents take no longer than one.
+
+    A KeyboardInterrupt is put off until they are closed, or a thread would be left to race exit.
+    """
     deadline = time.monotonic() + CLOSE_SECONDS
-    for guest in guests:
-        guest._order_close(exiting=exiting)
-    for guest in guests:
-        guest._await_close(deadline)
+    raised: list[BaseException] = []
+
+    def close() -> None:
+        for guest in guests:
+            guest._order_close(exiting=exiting)
+        for guest in guests:
+            guest._await_close(deadline)
+
+    _insist(close, deadline, raised)
+    if raised:
+        raise raised[0]
 
 
 def _at_exit() -> None:
     global _exit_hook_ran
     _exit_hook_ran = True
-    close_all(list(_guests), exiting=True)
+    # The process is ending, which is all that these ask for.
+    with contextlib.suppress(KeyboardInterrupt, SystemExit):
+        try:
+            close_all(list(_guests), exiting=True)
+        finally:
+            _insist(_threads.unwind_stuck, time.monotonic() + CLOSE_SECONDS, [])
+
+
+def cover_multiprocessing() -> None:
+    """Its children leave by ``os._exit``, and run its own finalisers rather than our exit hook."""
+    if util := sys.modules.get("multiprocessing.util"):
+        _finalise_child(util)
+        _finalise_later_children(util)
+
+
+@functools.cache
+def _finalise_later_children(util: Any) -> None:
+    # A fork server's child imports the main module first, and then forgets all finalisers.
+    util.register_after_fork(util, _finalise_child)
+
+
+def _finalise_child(util: Any) -> None:
+    if util.process.parent_process() is not None:
+        util.Finalize(None, _exit_after_threads, exitpriority=-1000)
+
+
+def _exit_after_threads() -> None:
+    """Before Python 3.13, the finalisers run while the child's other threads are still at work."""
+
+    def others() -> list[threading.Thread]:
+        return [t for t in _threads_that_exit_awaits() if t.name != "staysail-exit"]
+
+    def wait_and_exit() -> None:
+        while threads := others():
+            threads[0].join()
+        _at_exit()
+
+    if others():
+        with contextlib.suppress(RuntimeError), _threads.signals_held():
+            threading.Thread(target=wait_and_exit, name="staysail-exit", daemon=False).start()
+            return
+    _at_exit()
+
+
+def defer(function: Callable[..., object], *args: object, **named: object) -> bool:
+    """In a child that still has its parent's ring, put a call off until our fork hook has run."""
+    if early := _forks.in_unprepared_child():
+        _deferred.append(functools.partial(function, *args, **named))
+    return early
 
 
 def _after_fork() -> None:
     close_inherited()
+    _forks.after_fork_in_child()
     for guest in list(_guests):
         guest._forked()
+    while _deferred:
+        _deferred.pop(0)()
 
 
 def check_sigterm() -> None:
@@ -89,14 +182,3 @@ def _on_sigterm(number: int, frame: FrameType | None) -> None:
     finally:
         signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
-
-
-_inherited: list[object] = []
-
-
-def keep_for_ever(parents_run: object) -> None:
-    """In a forked child, keep the parent's tasks and sockets from ever being finalised.
-
-    Their finalisers would run the parent's cleanup, and close descriptors that are now reused.
-    """
-    _inherited.append(parents_run)

@@ -2,49 +2,90 @@
 
 import contextlib
 import logging
+import os
 import threading
 import time
 
 import trio
 
+from .._descriptors import run_loop
+from .._forks import keep_for_ever
 from .._runtime.service import Service
-from .._threads import spawn
+from .._threads import patch_problem, spawn
+from .succession import Succession
 
 #: The longest that closing may take. The service's own steps end earlier.
 CLOSE_SECONDS = 0.11
+_PATCH_POLL = 1.0
 
 
 class Run:
-    def __init__(self, service: Service) -> None:
-        self.service = service
+    def __init__(self, service: Service, succession: Succession | None = None) -> None:
+        self.service, self.pid = service, os.getpid()
         self._thread: threading.Thread | None = None
+        #: Whether a thread has the ring, or is about to. If not, the next start delivers it.
+        self.threaded = False
+        self._closing = False
+        self._ended = threading.Event()
+        if succession:
+            journal = service.journal
+            folder = journal.ring.label["folder"]
+            journal.before_claim = lambda: succession.await_slot(folder, lambda: service.closing)
+            journal.handed_over = succession.explains
 
     @property
     def alive(self) -> bool:
         return self._thread is not None and self._thread.is_alive()
 
-    def start(self) -> bool:
-        """False if no thread can be had, as during exit on Python 3.12 and later."""
+    def start(self, *, exiting: bool) -> bool:
+        """False if it has to do without a thread. The ring still takes events."""
+        self.threaded = not (exiting or self._closing)
         try:
-            self._thread = spawn("agent", self._main)
-        except RuntimeError:
-            self.service.running.set()
-            self.service.journal.claimed.set()
-        return self._thread is not None
+            if self.threaded:
+                self._thread = spawn("agent", self._main)
+        except RuntimeError as error:
+            self.threaded = False
+            if threading.main_thread().is_alive():  # or else it is exit, on Python 3.12
+                self._say(f"the agent cannot run, and events wait for its next start: {error}")
+        if not self.threaded:
+            keep_for_ever(self.service.journal.ring)  # it is in use until the very end
+            self._release_waiters()
+        return self.threaded
+
+    def _release_waiters(self) -> None:
+        self.service.running.set()
+        self.service.journal.claimed.set()
+
+    def _say(self, text: str) -> None:
+        """Log an error from this thread, when no other can be had."""
+        self.service.log.note(logging.ERROR, f"{self.service.name}: {text}")
+        self.service.log.stop(0)
 
     def _main(self) -> None:
         try:
-            trio.run(self.service.run)
+            run_loop(self._serve, ours=True)
         except Exception as error:
             # Out of descriptors, for one. The ring still takes events, for the next start.
-            self.service.running.set()
-            self.service.journal.claimed.set()
-            text = f"{self.service.name}: the agent has stopped: {error!r}"
-            self.service.log.write(logging.ERROR, text)
+            keep_for_ever(self.service.journal.ring)
+            self._release_waiters()
+            self._say(f"the agent has stopped: {patch_problem() or repr(error)}")
+        finally:
+            self._ended.set()
+
+    async def _serve(self) -> None:
+        trio.lowlevel.spawn_system_task(self._notice_patching)
+        await self.service.run()
+
+    async def _notice_patching(self) -> None:
+        while not (problem := patch_problem()):
+            await trio.sleep(_PATCH_POLL)
+        self._say(f"the agent has stopped, and drops all events from now on: {problem}")
+        self.service.order_close()
 
     def join(self, deadline: float) -> None:
         """Wait for a close that has been ordered, until ``deadline`` on the monotonic clock."""
-        if self._thread is None:
+        self._closing = True
+        if not self.threaded:
             ring = self.service.journal.ring
             ring.seal()
             if not ring.number:
@@ -52,6 +93,8 @@ class Run:
             with contextlib.suppress(BufferError):
                 ring.close()
         elif self._thread is not threading.current_thread():
-            self._thread.join(max(0, deadline - time.monotonic()))
+            # Before Python 3.13, a join that is interrupted takes the thread for ended.
+            if self._ended.wait(max(0, deadline - time.monotonic())) and self._thread:
+                self._thread.join(max(0, deadline - time.monotonic()))
             self.service.released.wait(max(0, deadline - time.monotonic()))
         self.service.log.stop(deadline - time.monotonic())
