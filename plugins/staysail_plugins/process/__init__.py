@@ -1,1 +1,5 @@
-"""Watches daemons that something else started."""
+"""Watches daemons: their identity, health and logs."""
+
+from .plugin import ProcessPlugin
+
+__all__ = ["ProcessPlugin"]

@@ -1,0 +1,38 @@
+"""The plugin: one watcher for each configured daemon."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import trio
+
+import staysail
+from staysail.settings import read
+
+from .locating import Locate, Names, locator
+from .model import Daemon
+from .settings import DaemonSettings, Settings
+from .watcher import watch
+
+
+class _Watch(staysail.Plugin):
+    """Each daemon has an ``offload`` of its own, so a dead mount cannot use up another's threads."""
+
+    def __init__(self, settings: DaemonSettings, locate: Locate) -> None:
+        self._settings, self._locate = settings, locate
+
+    async def run(self, agent: staysail.Agent) -> None:
+        await watch(agent, self.offload, self._settings.name, self._settings, self._locate)
+
+
+class ProcessPlugin(staysail.Plugin):
+    """Watches daemons that something else starts."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._daemons = read(Settings, settings).daemon
+
+    async def run(self, agent: staysail.Agent) -> None:
+        agent.declare(Daemon)
+        names = Names()
+        async with trio.open_nursery() as nursery:
+            for daemon in self._daemons:
+                nursery.start_soon(_Watch(daemon, locator(daemon, names)).run, agent)
