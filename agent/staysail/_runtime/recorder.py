@@ -6,7 +6,7 @@ nothing, and never raises.
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import time_ns
 from typing import Any
 
@@ -14,11 +14,30 @@ from .._errors import InvalidValueError
 from .._journal.ring import Ring
 from .._protocol.packing import MAX_VALUE_BYTES, pack
 from .._schema.classes import Event
-from .._schema.model import SEVERITIES, severity_number
+from .._schema.compile import Member
+from .._schema.model import severity_number
 from .log import Log
 from .registry import Registry
 
-_Plan = tuple[str, int, list[tuple[str, Callable[[Any], Any]]]]
+_Convert = Callable[[dict[str, Any]], dict[str, Any]]
+_Plan = tuple[str, int, _Convert]
+#: A value of exactly such a type is plain already. Packing refuses an int that is too large.
+_PLAIN_TYPES = ("str", "int", "float", "bool", "bytes")
+
+
+def _converter(members: Mapping[str, Member]) -> _Convert:
+    """Compile a function from an event's attributes to plain values. It saves a fifth of emit()."""
+    names, entries = {}, []
+    for number, (name, member) in enumerate(members.items()):
+        names[f"to_plain{number}"], kind = member.codec.to_plain, member.field.type.kind
+        shortcut = f"v if type(v := held[{name!r}]) is {kind} else " * (kind in _PLAIN_TYPES)
+        entries.append(f"{name!r}: {shortcut}to_plain{number}(held[{name!r}])")
+    convert: _Convert = eval(f"lambda held: {{{', '.join(entries)}}}", names)
+    return convert
+
+
+def _published(cls: type[Event]) -> dict[str, Member]:
+    return {name: m for name, m in cls.__staysail__.stored.items() if not m.field.secret}
 
 
 class Losses:
@@ -59,13 +78,10 @@ class Recorder:
     def emit(self, event: Event, as_severity: str | None = None) -> bool | None:
         """False if the event was dropped. None if the ring is sealed."""
         try:
-            name, severity, fields = self._plans.get(type(event)) or self._plan(type(event))
+            name, severity, convert = self._plans.get(type(event)) or self._plan(type(event))
             if as_severity is not None:
                 severity = severity_number(as_severity)
-            held, values = event.__dict__, {}
-            for field, to_plain in fields:
-                values[field] = to_plain(held[field])
-            payload = pack((name, severity, time_ns(), values))
+            payload = pack((name, severity, time_ns(), convert(event.__dict__)))
         except Exception as error:
             return self._drop(event, "invalid_event", self._explain(event, error))
         if len(payload) > self._max_bytes:
@@ -83,15 +99,15 @@ class Recorder:
         if not issubclass(cls, Event):
             raise InvalidValueError("emit() takes an instance of a staysail.Event class")
         definition = self._registry.declare(cls)
-        fields = [(n, m.codec.to_plain) for n, m in definition.stored.items() if not m.field.secret]
-        plan = definition.name, SEVERITIES.index(definition.schema.severity), fields
+        severity = severity_number(definition.schema.severity)
+        plan = definition.name, severity, _converter(_published(cls))
         self._plans[cls] = plan
         return plan
 
     def _explain(self, event: Event, error: Exception) -> str:
-        for field, to_plain in self._plans.get(type(event), ("", 0, ()))[2]:
+        for field, member in _published(type(event)).items() if type(event) in self._plans else ():
             try:
-                to_plain(event.__dict__[field])
+                member.codec.to_plain(event.__dict__[field])
             except InvalidValueError as invalid:
                 return f"{field}: {invalid}"
             except Exception as other:

@@ -184,13 +184,19 @@ class Event:
     def __init__(self, /, **values: Any) -> None:
         if values.keys() != self.__staysail_fields__:
             values = _complete(type(self), values)
-        self.__dict__.update(values)
+        if type(self).__init__ is _event_init:  # so nothing can have been assigned yet
+            self.__dict__ = values
+        else:
+            self.__dict__.update(values)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
     def __repr__(self) -> str:
         return _shown(self)
+
+
+_event_init = Event.__init__
 
 
 def make_class(
