@@ -4,20 +4,18 @@ A subcommand is a click command in a module of its own, and one line in ``COMMAN
 its exit status, or None for 0, and lets expected errors rise to ``main``.
 """
 
-import difflib
-import importlib
 import logging
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import click
-from click.shell_completion import CompletionItem
 
 from .._errors import StaysailError
 from .._version import VERSION
-from . import options, output
+from . import output
 from .exits import Exit, status_of
+from .groups import LazyGroup
 
 #: The summaries are here so that ``--help`` and completion import no subcommand.
 COMMANDS = {
@@ -33,37 +31,16 @@ COMMANDS = {
     "run": ("run:run", "Load the agent into an unmodified Python daemon."),
     "emit": ("emit:emit", "Send an event from a script through the sidecar."),
     "outage": ("outage:outage", "Test a daemon against broker outages."),
+    "condor": ("condor:condor", "Set up and examine an HTCondor pool."),
 }
 
 
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            if ctx.resilient_parsing:
-                return None
-            near = difflib.get_close_matches(cmd_name, COMMANDS, 1)
-            ctx.fail(f"there is no command {cmd_name}" + (f"; try {near[0]}" if near else ""))
-        module, _, name = COMMANDS[cmd_name][0].partition(":")
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-        options.accept_shared(command)
-        return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
-
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        return click.Command.shell_complete(self, ctx, incomplete) + [
-            CompletionItem(name, help=summary)
-            for name, (_, summary) in COMMANDS.items()
-            if name.startswith(incomplete)
-        ]
-
-
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=LazyGroup,
+    package=__name__,
+    table=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(VERSION, message="staysail %(version)s")
 def _staysail() -> None:
     """Manage daemons over AMQP 1.0.
