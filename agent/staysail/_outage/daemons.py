@@ -20,6 +20,7 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{(url|host|port)\}")  # ${port} is the shell
 _SHELLS = {"sh", "ash", "bash", "busybox", "dash", "ksh", "mksh", "zsh"}
 #: Helpers that end when their parent does, such as multiprocessing's, need a moment to notice.
 _LINGER_SECONDS = 2.0
+_SHELL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,25 @@ class Daemon:
         except psutil.NoSuchProcess:
             roots = []
         targets = self._addressees(roots or tree.members(recursive=False))
-        began = time.monotonic()
-        send(targets, subject.stop_signal)
+        # Given SIGINT, a shell waits for its child and then dies of that, hiding the child's
+        # status. So it is told only if it carries on without its children.
+        spared = [
+            process
+            for process in (targets if subject.stop_signal == signal.SIGINT else ())
+            if _is_wrapper(process, signal.SIGINT) and _family(process, recursive=False)
+        ]
+        told = [process for process in targets if process not in spared]
+        began = last_seen = time.monotonic()
+        send(told, subject.stop_signal)
         # Until they have been reaped, so that the keeper has had its say.
         while any(p.is_running() and p.pid not in tree.endings for p in targets):
             if time.monotonic() > began + subject.deadline:
                 return self._hung(targets)
+            if spared and any(map(is_alive, told)):
+                last_seen = time.monotonic()
+            elif spared and time.monotonic() > last_seen + _SHELL_SECONDS:
+                send(spared, subject.stop_signal)
+                spared = []
             self._check()
             tree.poll(0.01)
         noticed = time.monotonic()
