@@ -24,7 +24,9 @@ class _Reader:
         info = os.fstat(file.fileno())
         self.inode = info.st_dev, info.st_ino
         self._offset = info.st_size if at_end else 0
-        #: The bytes before the offset. If they change, the file was truncated and has grown again.
+        # The first and the last bytes before the offset. If either changes, the file was truncated
+        # and has grown again. One is not enough, as logs repeat both their banners and their lines.
+        self._head = os.pread(file.fileno(), min(_MARK, self._offset), 0)
         self._mark = self._before(file.fileno(), _MARK)
         self._partial = b""
         if self._mark and not self._mark.endswith(b"\n"):
@@ -34,15 +36,17 @@ class _Reader:
         size = min(size, self._offset)
         return os.pread(descriptor, size, self._offset - size)
 
+    def _same_head(self, file: io.FileIO) -> bool:
+        return os.pread(file.fileno(), len(self._head), 0) == self._head
+
     def lines(self, path: str) -> Iterator[str]:
         while True:
-            # One read for both, so that a truncation cannot come between the check and the data.
             kept = len(self._mark)
             data = os.pread(self.file.fileno(), kept + _CHUNK, self._offset - kept)
-            if not data.startswith(self._mark):
+            if not (data.startswith(self._mark) and self._same_head(self.file)):
                 yield from self._from_copy(path)
                 yield from self.rest()
-                self._offset, self._mark = 0, b""
+                self._offset, self._head, self._mark = 0, b"", b""
                 continue
             yield from self._split(data[kept:])
             if len(data) < kept + _CHUNK:
@@ -52,7 +56,7 @@ class _Reader:
         """After logrotate's copytruncate, what we had not read yet is in the copy."""
         for suffix in (".1", ".0", ".old", time.strftime("-%Y%m%d")):
             with contextlib.suppress(OSError), open_regular(path + suffix) as copy:
-                if self._before(copy.fileno(), len(self._mark)) == self._mark:
+                if self._same_head(copy) and self._before(copy.fileno(), _MARK) == self._mark:
                     while data := os.pread(copy.fileno(), _CHUNK, self._offset):
                         yield from self._split(data)
                     return
@@ -62,6 +66,7 @@ class _Reader:
             return
         self.last_data = time.monotonic()
         self._offset += len(data)
+        self._head += data[: _MARK - len(self._head)]
         self._mark = (self._mark + data[-_MARK:])[-_MARK:]
         *whole, partial = (self._partial + data).split(b"\n")
         self._partial = partial.lstrip(b"\0")[: MAX_LINE + 1]

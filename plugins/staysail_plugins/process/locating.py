@@ -26,6 +26,12 @@ def _living(pid: int) -> procfs.Stat:
     try:
         status, stat = procfs.status(pid), procfs.stat(pid)
     except (FileNotFoundError, ProcessLookupError):
+        try:
+            os.kill(pid, 0)
+        except PermissionError:
+            raise PermissionError(f"/proc hides process {pid} from this user") from None
+        except ProcessLookupError:
+            pass
         raise Absent(f"there is no process {pid}") from None
     if status.dead:
         raise Absent(f"process {pid} is a zombie")

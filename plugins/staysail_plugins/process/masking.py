@@ -1,6 +1,5 @@
 """Hides password-like parts of command lines. In doubt it hides, as nothing can be unpublished."""
 
-import os
 import re
 from collections.abc import Sequence
 
@@ -28,8 +27,8 @@ _CLIENTS = {
     r"curl": ("-u", "-U", "--user", "--proxy-user"),
     r"smbclient|rpcclient": ("-U", "--user"),
 }
-_USERINFO = re.compile(r"(?<=://)([^\s:/@]*:)?(?(1)(?:(?!://)\S){0,1024}|[^\s/]{1,1024})@")
-_BARE_USERINFO = re.compile(r"^([\w.-]+:)(?!//)\S+@(?=[\w\[])")
+_USERINFO = re.compile(r"(?<=://)([^\s:/@]*:(?!\d+/))?(?(1)(?:(?!://)\S)*|[^\s/]+)@")
+_BARE_USERINFO = re.compile(r"^((?:[\w.-]+=)?[\w.-]+:)(?!//)\S+@(?!sha256:)(?=[\w\[])")
 _PAIR = re.compile(r"""(?<![\w.-])([\w.-]+)(=|["']\s*:\s*)""")
 _VALUE = re.compile(r""""(?:\\.|[^"\\])*"?|'[^']*'?|[^&;\s]*""")
 _HEADER = re.compile(r"(?:-H|--header=)?([\w-]+):\s*(?=\S)")
@@ -70,9 +69,10 @@ def _mask(argv: Sequence[str], depth: int) -> list[str]:
         if joined:
             masked.append(joined + "=" * joined.startswith("--") + MASK)
         else:
-            masked.append(_mask_one(argument, depth))
+            script = bool(masked and re.fullmatch(r"-[a-z]*c", masked[-1]))
+            masked.append(_mask_one(argument, depth, script))
         # Any word may be the program: sudo, env and timeout come before it.
-        program = "docker-login" if argument == "login" else os.path.basename(argument)
+        program = "docker-login" if argument == "login" else re.split("[/&]", argument)[-1]
         for names, theirs in _CLIENTS.items():
             if re.fullmatch(names, program):
                 options = tuple({*options, *theirs})
@@ -83,8 +83,10 @@ def _has_value(argument: str, option: str) -> bool:
     return argument != option and argument.startswith(option + "=" * option.startswith("--"))
 
 
-def _mask_one(argument: str, depth: int) -> str:
-    if (pair := _PAIR.match(argument)) and _is_secret(pair[1]):
+def _mask_one(argument: str, depth: int, script: bool) -> str:
+    # Outside a script, a value runs to the end of the argument, spaces and all.
+    pair = _PAIR.match(argument)
+    if pair and _is_secret(pair[1]) and not (script and " " in argument):
         return pair[0] + MASK
     if (header := _HEADER.match(argument)) and _is_secret(header[1]):
         return header[0] + MASK

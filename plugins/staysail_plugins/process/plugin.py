@@ -15,7 +15,7 @@ from .watcher import watch
 
 
 class _Watch(staysail.Plugin):
-    """Each daemon has an ``offload`` of its own, so a dead mount cannot use up another's threads."""
+    """Each daemon has its own ``offload``, so a dead mount cannot use up another's threads."""
 
     def __init__(self, settings: DaemonSettings, locate: Locate) -> None:
         self._settings, self._locate = settings, locate

@@ -23,9 +23,7 @@ from .spawning import Spawner
 
 _MAX_HEAD = 16 * 1024
 #: The status line, after any interim responses.
-_STATUS = re.compile(
-    rb"(?:HTTP/1\.\d 1\d\d.*?\r?\n\r?\n)*HTTP/1\.\d ([2-9]\d\d)[^\n]*\n", re.DOTALL
-)
+_STATUS = re.compile(rb"(?>HTTP/1\.\d 1\d\d.*?\n\r?\n)*HTTP/1\.\d ([2-9]\d\d)[^\n]*\n", re.DOTALL)
 
 
 class Probe:
@@ -91,8 +89,9 @@ class Probe:
     async def _http(self, url: str) -> str | None:
         secure = urlsplit(url).scheme == "https"
         host, port = address(url, 443 if secure else 80)
-        settings = self._settings
-        context = secure and await self._lane.run(_tls, settings.ca_file, settings.tls_verify)
+        settings, context = self._settings, None
+        if secure:
+            context = await self._lane.run(_tls, settings.ca_file, settings.tls_verify)
         async with self._connect(host, port) as plain:
             stream: trio.abc.Stream = plain
             if context:

@@ -190,7 +190,7 @@ class _Watcher:
                 f"the log {label} of {self._name} cannot be read",
                 subject=f"{self._name}/{label}",
                 evidence=[state],
-                advice="Check its permissions and its mount. Its patterns give no events meanwhile.",
+                advice="Check its permissions and its mount. Meanwhile it gives no events.",
             )
         else:
             self._agent.clear_finding("unreadable-log", subject=f"{self._name}/{label}")
