@@ -6,11 +6,13 @@ with the threads that we put there.
 
 import contextlib
 import ctypes
+import itertools
 import os
 import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -55,6 +57,17 @@ def signal_mask(blocked: Iterable[int]) -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def from_signal_handler(error: BaseException) -> bool:
+    """Whether a handler of the host's raised this in the middle of our code, as for a timeout."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # A handler is known by its arguments, among which is the frame that it interrupted.
+    for caller, frame in itertools.pairwise(frames):
+        for value in frame.f_locals.values():
+            if value is caller or (type(value) is tuple and value and value[-1] is caller):
+                return True
+    return False
 
 
 def signals_held() -> contextlib.AbstractContextManager[None]:
@@ -144,7 +157,9 @@ def post(token: trio.lowlevel.TrioToken, function: Callable[..., object], *args:
     """Have a trio loop call ``function``, from any thread. False if that loop has ended."""
     try:
         token.run_sync_soon(function, *args)
-    except (trio.RunFinishedError, OSError):
+    except (trio.RunFinishedError, OSError) as error:
+        if from_signal_handler(error):
+            raise
         return False
     return True
 

@@ -22,7 +22,7 @@ from .._runtime.watchdogs import Stall, Watchdog, Watchdogs
 from .._schema.classes import Event, Managed
 from .._schema.statistics import ObjectState
 from .._schema.text import printable
-from .._threads import patch_problem, signals_held, wait_for_result
+from .._threads import from_signal_handler, patch_problem, signals_held, wait_for_result
 from . import process
 from .plugins import Plugins
 from .run import Run
@@ -60,6 +60,8 @@ class Agent:
         self._recorder: Recorder | None = None
         self._closed = settings is None
         self._exiting = False
+        # Held here for the last destructors, which find the globals of our modules set to None.
+        self._finalising = sys.is_finalizing
         self._starting = threading.RLock()
         self._findings = Findings(self._registry, self._announce)
         self._watchdogs = Watchdogs(self._findings, self.emit, self._watchdogs_changed)
@@ -111,8 +113,13 @@ class Agent:
         if forking and process.defer(self.emit, event, severity=severity):
             return True
         recorder = self._recorder
-        kept = recorder.emit(event, severity) if recorder else None
-        return self._emit_elsewhere(event, severity) if kept is None else kept
+        try:
+            kept = recorder.emit(event, severity) if recorder else None
+            return self._emit_elsewhere(event, severity) if kept is None else kept
+        except Exception:
+            if self._finalising():
+                return False
+            raise
 
     def raise_finding(
         self,
@@ -184,7 +191,8 @@ class Agent:
 
     def close(self) -> None:
         """Say goodbye and stop, within 0.15 s whatever the broker does. Exit does the same."""
-        process.close_all([self], exiting=False)
+        if not self._finalising():
+            process.close_all([self], exiting=False)
 
     def __enter__(self) -> Self:
         return self
@@ -240,7 +248,9 @@ class Agent:
                     self._open_late_ring()
             elif self._closed or not self._revive():
                 return False
-        except (OSError, ValueError):  # no memory even for a ring
+        except (OSError, ValueError) as error:  # no memory even for a ring
+            if from_signal_handler(error):
+                raise
             return False
         return bool(self._recorder and self._recorder.emit(event, severity))
 
@@ -291,8 +301,9 @@ class Agent:
             self._registry.changes.dirty = _Tripwire(self._revive_quietly)
 
     def _revive_quietly(self) -> None:
-        with contextlib.suppress(OSError):
-            self._revive()
+        if not self._finalising():
+            with contextlib.suppress(OSError):
+                self._revive()
 
 
 def create(

@@ -16,6 +16,7 @@ from .._protocol.packing import MAX_VALUE_BYTES, pack
 from .._schema.classes import Event
 from .._schema.compile import Member
 from .._schema.model import severity_number
+from .._threads import from_signal_handler
 from .log import Log
 from .registry import Registry
 
@@ -83,6 +84,8 @@ class Recorder:
                 severity = severity_number(as_severity)
             payload = pack((name, severity, time_ns(), convert(event.__dict__)))
         except Exception as error:
+            if from_signal_handler(error):
+                raise
             return self._drop(event, "invalid_event", self._explain(event, error))
         if len(payload) > self._max_bytes:
             cause = f"it packs to {len(payload)} bytes, and the limit is {self._max_bytes}"
@@ -91,8 +94,12 @@ class Recorder:
         if kept is False:
             self._losses.count("ring_full", "events are being dropped because the ring is full")
         if self.asleep:
-            self.asleep = False
-            self._wake()
+            try:
+                self.asleep = False
+                self._wake()
+            except BaseException:  # from a signal handler; the next event tries again
+                self.asleep = True
+                raise
         return kept
 
     def _plan(self, cls: type[Event]) -> _Plan:
