@@ -1,0 +1,143 @@
+"""The host's signals and children are its own, and its handlers may use the agent."""
+
+import signal
+
+from support.waiting import PATIENCE, eventually
+
+
+def test_handlers_mask_wake_up_descriptor_and_children_are_left_alone(host):
+    host.run(
+        """
+        agent = staysail.start()
+        assert agent.emit(Tick(n=1)) and agent.flush(PATIENCE)
+        assert signal_state() == before
+        def worker():
+            assert agent.emit(Tick(n=2)) and agent.flush(PATIENCE)
+            assert signal_state() == before
+        assert reap(in_child(worker)) == 0
+        agent.close()
+        assert signal_state() == before
+        assert reap(zombie) == 42
+        """,
+        before="""
+        import os, signal
+        if not (zombie := os.fork()):
+            os._exit(42)
+        _, wake = os.pipe2(os.O_NONBLOCK)
+        signal.set_wakeup_fd(wake)
+        signal.signal(signal.SIGHUP, print)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+        def signal_state():
+            handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+            return handlers, mask, signal.set_wakeup_fd(wake)
+        before = signal_state()
+        """,
+    )
+
+
+def test_no_signal_lands_on_our_threads_and_methods_run_under_the_hosts_mask(host):
+    host.spawn("""
+        import signal, subprocess
+        class Shell(staysail.Managed, schema="acme.shell"):
+            @staysail.method
+            def mask(self) -> str:
+                status = subprocess.check_output(["cat", "/proc/self/status"], text=True)
+                return status.split("SigBlk:")[1].split()[0]
+        signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGUSR1])
+        agent = staysail.start()
+        agent.add(Shell())
+        assert agent.flush(PATIENCE)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        tell(ready=True)
+        sys.stdin.read()
+        # Were any thread open to them, the default action would end the process here.
+        for number in (signal.SIGTERM, signal.SIGUSR1):
+            os.kill(os.getpid(), number)
+            assert agent.flush(PATIENCE)
+            assert signal.sigwait([number]) == number
+    """)
+    host.await_fact("ready")
+    eventually(lambda: host.console.get("acme.shell", agent=host.name).items)
+    mask = host.console.call(host.name, "acme.shell", "mask", timeout=PATIENCE)
+    assert int(mask, 16) == 1 << signal.SIGUSR1 - 1
+    host.finish()
+
+
+def test_handlers_finalisers_and_loggers_may_interrupt_emit_and_inc(host, each_python):
+    host.run("""
+        import gc, itertools, logging, signal
+        agent = staysail.start()
+        queue = agent.add(Queue(name="inbox"))
+        numbers, inside = itertools.count(), {"signal": 0, "finaliser": 0}
+
+        def use(kind=None):
+            frame = sys._getframe(2) if kind else None
+            if frame and frame.f_globals.get("__name__", "").startswith("staysail."):
+                inside[kind] += 1
+            queue.handled.inc()
+            assert agent.emit(Tick(n=next(numbers)))
+
+        class Handler(logging.Handler):
+            def emit(self, record):
+                use()
+                logged.append(record)
+        logged = []
+        logging.getLogger("staysail").addHandler(Handler())
+        class Cycle:
+            def __init__(self):
+                self.me = self
+            def __del__(self):
+                use("finaliser")
+        def on_alarm(*_):
+            use("signal")
+            if running:
+                signal.setitimer(signal.ITIMER_REAL, 0.0002)
+
+        # In a child, so that the very first use, which starts the agent, is interrupted too.
+        if pid := os.fork():
+            sys.exit(reap(pid))
+        running = True
+        signal.signal(signal.SIGALRM, on_alarm)
+        signal.setitimer(signal.ITIMER_REAL, 0.0002)
+        gc.set_threshold(7)
+        logging.getLogger("staysail").setLevel(logging.INFO)
+        use()
+        for turn in itertools.count():
+            Cycle()
+            use()
+            garbage = [[] for _ in range(turn % 7)]
+            if min(inside.values()) >= 20:
+                break
+        running = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        gc.collect()
+        assert agent.flush(PATIENCE)
+        eventually(lambda: logged)
+        agent.close()
+        tell(count=next(numbers), handled=queue.handled.value)
+    """)
+    [count] = host.told("count")
+    assert host.told("handled") == [count]
+    assert sorted(host.numbers(count)) == list(range(count))
+
+
+def test_an_exception_from_a_signal_handler_is_not_taken_for_a_bad_event(host):
+    host.run("""
+        import signal
+        agent = staysail.start()
+        def named(number, frame):
+            raise TimeoutError
+        def starred(*_):
+            raise TimeoutError
+        event = Tick(n=1)
+        for handler in [named, starred] * 100:
+            signal.signal(signal.SIGALRM, handler)
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0001)
+                while True:
+                    assert agent.emit(event)
+            except TimeoutError:
+                pass
+    """)
