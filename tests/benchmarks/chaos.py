@@ -16,6 +16,7 @@ import mmap
 import os
 import random
 import signal
+import sys
 import threading
 import time
 from collections import Counter
@@ -174,6 +175,8 @@ def _strike(node: RabbitMQ, host: _Host, proxies: list[Proxy], received: list, s
                 how = rng.choice(["killed", "frozen"])
                 episode.enter_context(parties[party][how]())
                 played[f"{party} {how}"] += 1
+                backlog = sum(host.accepted()) - len(received)
+                print(f"{played.total()}: {party} {how}, {backlog} events behind", file=sys.stderr)
                 time.sleep(rng.uniform(0, 3 if how == "frozen" else 1))
     return played
 
