@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
 from benchmarks import Figure
 from staysail._outage.daemons import Subject
@@ -99,6 +100,9 @@ def _play_all(rounds: int, baselines: list[float]) -> tuple[list[Result], list[R
             return _lane(Setup(DAEMON, hub, hub.anonymous_url, check), on_hub, artefacts, baselines)
 
     with contextlib.ExitStack() as held:
+        # Or each of 2,000 starts might compile the package again.
+        cache = {"PYTHONPYCACHEPREFIX": str(held.enter_context(short_folder()))}
+        held.enter_context(mock.patch.dict(os.environ, cache, PYTHONDONTWRITEBYTECODE=""))
         node = held.enter_context(RabbitMQ(held.enter_context(short_folder())))
         setup = Setup(DAEMON, node, node.url(), check, {ALARM: lambda _: node.memory_alarm()})
         pool = held.enter_context(ThreadPoolExecutor(HUB_LANES + 1))

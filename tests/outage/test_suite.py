@@ -108,7 +108,10 @@ class Suite:
 
 
 @pytest.fixture
-def suite(tmp_path):
+def suite(tmp_path, tmp_path_factory, monkeypatch):
+    # Or each of these many starts might compile the package again.
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     made = Suite(tmp_path)
     yield made
     made.close()
