@@ -29,6 +29,7 @@ COMMANDS = {
     "events": ("events:events", "Follow events."),
     "status": ("status:status", "Check this host's agents and journals, with no broker."),
     "run": ("run:run", "Load the agent into an unmodified Python daemon."),
+    "sidecar": ("sidecar:sidecar", "Run the agent as its own process, beside or above a daemon."),
     "emit": ("emit:emit", "Send an event from a script through the sidecar."),
     "outage": ("outage:outage", "Test a daemon against broker outages."),
     "condor": ("condor:condor", "Set up and examine an HTCondor pool."),

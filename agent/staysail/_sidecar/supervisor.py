@@ -262,7 +262,8 @@ class Supervisor:
 
     def _enter(self, state: str) -> None:
         self.published.state = state
-        self._systemd.tell(STATUS=f"{self.published.name}: {self.published.status or state}")
+        said = self.published.status if self._alive() else self.published.last_exit
+        self._systemd.tell(STATUS=f"{self.published.name} is {state}" + f": {said}" * bool(said))
         self._wake()
 
     def _begin_stopping(self) -> None:
