@@ -108,7 +108,8 @@ class LogThread:
                 self._progress = time.monotonic()
                 self._faulty = not isinstance(follower.error, FileNotFoundError | None)
                 self._state = follower.problem or "ok"
-                self._stopping.wait(self._pause)
+                # On one beat for all logs: waking an idle processor costs more than a poll.
+                self._stopping.wait(self._pause - time.monotonic() % self._pause)
         finally:
             self._matcher.declare_overflow()
             follower.close()

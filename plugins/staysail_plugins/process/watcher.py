@@ -22,6 +22,8 @@ from .settings import DaemonSettings, WatchSettings
 #: After an exit the looks begin this close together, and slow down to one each period.
 _FIRST_PAUSE = 0.02
 _LOCATE_DEADLINE = 5.0
+#: While its process lives, a pid file is read once in this many intervals. Each takes a thread.
+_PID_FILE_EVERY = 6
 #: The exit status can be read once the parent has reaped, which a healthy one does at once.
 _REAP_WAIT = 0.02
 
@@ -31,9 +33,9 @@ async def watch(
 ) -> None:
     """Publish one ``process.daemon`` and run its probes, logs and findings, until cancelled.
 
-    Cancelling withdraws the object and the findings. ``locate`` is called on another thread, once
-    each period and more often after an exit. Only ``DaemonSettings`` bring ``down-daemon`` and the
-    events for starts and exits: whoever runs a daemon knows those better.
+    Cancelling withdraws the object and the findings. ``locate`` is called on another thread while
+    there is no process, most often after an exit. Only ``DaemonSettings`` bring ``down-daemon``
+    and the events for starts and exits: whoever runs a daemon knows those better.
     """
     await _Watcher(agent, offload, name, settings, locate).run()
 
@@ -129,7 +131,8 @@ class _Watcher:
         self._first_look = False
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._health.run, handle, stat.age)
-            nursery.start_soon(self._await_successor, handle.pid, nursery.cancel_scope)
+            if isinstance(self._settings, DaemonSettings) and self._settings.pid_file:
+                nursery.start_soon(self._await_successor, handle.pid, nursery.cancel_scope)
             await handle.exited()
             nursery.cancel_scope.cancel()
         daemon.follow(None)
@@ -142,7 +145,7 @@ class _Watcher:
     async def _await_successor(self, pid: int, scope: trio.CancelScope) -> None:
         """An upgrade in place names a new process while the old one finishes its work."""
         while True:
-            await next_beat(self._settings.interval)
+            await next_beat(self._settings.interval * _PID_FILE_EVERY)
             with contextlib.suppress(Absent, OSError):
                 if await self._lane.run(self._locate) not in (pid, None):
                     scope.cancel()
