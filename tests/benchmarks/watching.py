@@ -70,7 +70,7 @@ def run() -> Iterator[Figure]:
         stack.callback(sidecar.terminate)
         console = stack.enter_context(staysail.console.connect(hub.url))
         eventually(console.agents)
-        eventually(lambda: console.schemas("process.daemon").items)
+        eventually(lambda: "process.daemon" in {each.name for each in console.schemas().items})
         eventually(lambda: len(console.get("process.daemon", where="probes.p=ok").items) == DAEMONS)
 
         measured = psutil.Process(sidecar.pid)
