@@ -69,8 +69,7 @@ def run() -> Iterator[Figure]:
         stack.callback(sidecar.wait, 10)
         stack.callback(sidecar.terminate)
         console = stack.enter_context(staysail.console.connect(hub.url))
-        eventually(console.agents)
-        eventually(lambda: "process.daemon" in {each.name for each in console.schemas().items})
+        eventually(lambda: any("process.daemon" in each.schemas for each in console.agents()))
         eventually(lambda: len(console.get("process.daemon", where="probes.p=ok").items) == DAEMONS)
 
         measured = psutil.Process(sidecar.pid)

@@ -166,7 +166,7 @@ def test_in_a_real_agent_a_console_sees_it_and_probes_get_their_signals(scene, h
     daemon = {"name": "d", "pid": child.pid, "interval": 0.1, "probe": [probe]}
     hub_site.agent(plugins={"process": {"daemon": [daemon | {"log": [{"path": str(log)}]}]}})
     console = hub_site.console()
-    eventually(lambda: "process.daemon" in {each.name for each in console.schemas().items})
+    eventually(lambda: any("process.daemon" in each.schemas for each in console.agents()))
     eventually(lambda: console.get("process.daemon", where="probes.mask=ok").items)
     assert console.call("worker", "process.daemon", "tail", {"lines": 1}) == ["two"]
     with console.events(from_start=True) as events:
