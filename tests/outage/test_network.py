@@ -264,7 +264,6 @@ step = {step}
         daemon.end()
 
 
-@pytest.mark.xfail(strict=True, reason="the journal's age limit follows the wall clock")
 def test_a_step_past_the_age_limit_evicts_nothing_that_is_young(hub_site, proxy):
     before = f"""{CLOCK}{HASTY}
 from staysail._journal import journal, store

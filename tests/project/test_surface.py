@@ -10,6 +10,7 @@ import pytest
 import staysail
 import staysail.console
 import staysail.settings
+import staysail.testing
 
 PUBLIC = {
     staysail: """
@@ -24,6 +25,7 @@ PUBLIC = {
         open_console
     """,
     staysail.settings: "Bytes Seconds Section read",
+    staysail.testing: "Fault Hub MemoryAgent Proxy",
 }
 
 DEPENDENCIES = {

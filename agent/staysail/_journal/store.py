@@ -42,6 +42,7 @@ class Store:
         self, folder: str, own: Holding, limits: Limits, report: Callable[[str], None]
     ) -> None:
         self._limits = limits
+        self._wall_less_steady = time.time() - time.monotonic()
         self._slot = Slot.claim(folder)
         self._recovery = Recovery(own.agent, self._slot, report)
         self.name = slot_name(own.agent, self._slot.number)
@@ -129,7 +130,14 @@ class Store:
 
     def trim(self) -> Trimmed:
         """Apply the limits. The oldest events go first."""
-        too_old = time.time() - self._limits.max_age
+        now = time.time()
+        offset = now - time.monotonic()
+        step, self._wall_less_steady = offset - self._wall_less_steady, offset
+        if step > 1:  # the clock was set forward, which makes no event older
+            for folder in self._streams.values():
+                for segment in folder.segments:
+                    segment.modified = min(now, segment.modified + step)
+        too_old = now - self._limits.max_age
         folders = sorted(self._streams.values(), key=lambda f: (f is self._own, f.about.started))
         total = sum(segment.size for folder in folders for segment in folder.segments)
         firsts = {}
