@@ -64,8 +64,8 @@ def test_the_public_names_are_pinned(module):
     assert sorted(module.__all__) == PUBLIC[module].split()
     visible = {
         name
-        for name, value in vars(module).items()
-        if not name.startswith("_") and not inspect.ismodule(value)
+        for name in dir(module)
+        if not name.startswith("_") and not inspect.ismodule(getattr(module, name))
     }
     assert visible == set(module.__all__)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from .._descriptors import run_loop
 from .._errors import ConfigError
 from .._runtime.findings import Finding
 from .._runtime.hostcode import fault_of
@@ -56,7 +57,7 @@ class _Running:
     def _main(self) -> None:
         try:
             with self._agent._watch(STUCK_SECONDS, self._subject, "stuck-plugin") as self._dog:
-                trio.run(self._serve, self._dog)
+                run_loop(self._serve, self._dog)
         except BaseException as error:  # sys.exit() too
             self._fail(error)
 
