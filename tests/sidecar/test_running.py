@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import termios
+from pathlib import Path
 
 import psutil
 import pytest
@@ -52,6 +53,15 @@ def test_a_crash_is_an_event_with_the_signal_and_the_last_lines(hub_site):
     assert exited.severity == "error"
     assert (exited.values["status"], exited.values["signal"]) == (None, "SIGSEGV")
     assert exited.values["last_lines"] == [*map(str, range(83, 101)), "oh", "no"]
+
+
+def test_a_core_dump_is_reported(hub_site, tmp_path):
+    script = "ulimit -c $(ulimit -Hc); kill -ABRT $$"
+    if Path("/proc/sys/kernel/core_pattern").read_text()[0] in "|/@":
+        pytest.skip("core dumps would land outside the test's folder")
+    side = shell(hub_site, script, cwd=tmp_path)
+
+    assert side.revive().event(EXITED)["core_dumped"] == any(tmp_path.iterdir())
 
 
 def test_a_command_that_cannot_be_run(hub_site, tmp_path):

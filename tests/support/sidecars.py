@@ -32,7 +32,8 @@ class Sidecar(contextlib.ExitStack):
         self.name, self._site = name, site
         self._output = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         defaults = {"stdin": subprocess.DEVNULL, "stdout": self._output, "stderr": self._output}
-        variables = {"STAYSAIL_BROKER": site.broker.url, "STAYSAIL_NAME": name, **dict(env)}
+        variables = {"STAYSAIL_BROKER": site.broker.url, "STAYSAIL_NAME": name}
+        variables |= {"STAYSAIL_RING_BYTES": "256KiB", **dict(env)}  # a killed one leaves its ring
         self.process = subprocess.Popen(
             [*before, STAYSAIL, "sidecar", *map(str, arguments)],
             env=os.environ | variables,

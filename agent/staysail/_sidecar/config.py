@@ -86,7 +86,7 @@ def _names(value: object, separators: str = ",") -> list[Any]:
 
 
 def _check_keys(table: Mapping[str, Any]) -> None:
-    if table.get("version", 1) != 1:
+    if str(table.get("version", 1)) != "1":
         raise ConfigError("version: this Staysail reads version 1")
     if "dispatcher" in table:
         raise ConfigError("dispatcher: it is a function, which only a Python host can give")
@@ -206,6 +206,11 @@ def _assemble(sources: Sources, table: Mapping[str, Any], folder: str) -> Config
     watched = plugins.get("process", {}).get("daemon", ())
     if command and any(daemon["name"] == command.name for daemon in watched):
         raise ConfigError(f"command.name: a [[daemon]] is also named {command.name!r}")
+    if "condor" in plugins:
+        from staysail_plugins.condor import agent_defaults
+
+        # The old QMF_* settings come below every source of our own.
+        layers.add(agent_defaults(plugins["condor"], values), folder, {})
     agent, socket = _agent(layers, command), values.get("socket", True)
     fixed = {key: values.get(key) for key in _OPTIONS - _LIVE - {"relay"}}
     return Config(

@@ -7,7 +7,7 @@ from .._runtime.service import Service
 
 #: With the 65 ms for which closing waits, a frozen broker costs under 0.15 s.
 _SILENCE = 0.04
-_LONGEST = 2.0
+_LONGEST = 0.5
 
 
 def _progress(service: Service) -> object:

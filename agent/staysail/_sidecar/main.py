@@ -8,6 +8,7 @@ run ─┬─ signals      reaps, forwards, and orders reloads and the stop
 
 import contextlib
 import functools
+import gc
 import os
 import signal
 import time
@@ -242,4 +243,6 @@ async def _main(sources: Sources, inherited: Inheritance, signals: Signals) -> i
 
 def run_sidecar(sources: Sources, inherited: Inheritance, signals: Signals) -> int:
     """Returns the exit status. Raises ConfigError before anything has been started."""
-    return trio.run(_main, sources, inherited, signals)
+    status = trio.run(_main, sources, inherited, signals)
+    gc.freeze()  # the interpreter's last collections would only slow the stop
+    return status
