@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import pytest
 
+from staysail._journal.orphans import discard_rings
 from staysail.testing import Hub
 from support.brokers import Broker, RabbitBroker, short_folder
 from support.rabbitmq import RabbitMQ, Unavailable
@@ -17,7 +18,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture(autouse=True)
-def _private_environment(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
+def _private_environment(
+    monkeypatch: pytest.MonkeyPatch, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[None]:
     """Keep tests away from the user's own broker, hub and state."""
     for name in list(os.environ):
         if name.startswith("STAYSAIL_") and not name.startswith("STAYSAIL_TEST_"):
@@ -28,6 +31,7 @@ def _private_environment(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
             (folder / name).mkdir(0o700)
             monkeypatch.setenv(variable, str(folder / name))
         yield
+    discard_rings(str(tmp_path_factory.getbasetemp()))
 
 
 class _Errors(logging.Handler):

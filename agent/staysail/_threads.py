@@ -25,6 +25,8 @@ T = TypeVar("T")
 # A blocked fault signal kills the process without running the host's crash handler.
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
 _BLOCKED = signal.valid_signals() - _FAULTS
+# The public one turns each signal into an enum, which takes longer than a remote call does.
+_sigmask = sys.modules["_signal"].pthread_sigmask
 #: These run none of the host's code.
 _OWN_CODE = {f"staysail-{name}" for name in ("agent", "console", "journal", "successor", "sweep")}
 _PATCHERS = (
@@ -51,12 +53,12 @@ def patch_problem() -> str:
 @contextlib.contextmanager
 def signal_mask(blocked: Iterable[int]) -> Iterator[None]:
     """Give the calling thread exactly this mask for the length of the block."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    before = _sigmask(signal.SIG_BLOCK, ())
     try:
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        _sigmask(signal.SIG_SETMASK, blocked)
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        _sigmask(signal.SIG_SETMASK, before)
 
 
 def from_signal_handler(error: BaseException) -> bool:

@@ -13,8 +13,6 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple, Self
 
-from staysail._journal.ring import SHARED_MEMORY, ring_prefix
-from staysail._journal.slots import name_folder
 from support.brokers import short_folder
 
 NAME = "host"
@@ -107,17 +105,6 @@ class Host:
 
 
 @contextmanager
-def state_folder() -> Iterator[Path]:
-    """A state folder that takes with it any ring that was left for a next start."""
-    with short_folder() as folder:
-        try:
-            yield folder
-        finally:
-            for ring in Path(SHARED_MEMORY).glob(f"{ring_prefix(name_folder(str(folder), NAME))}*"):
-                ring.unlink(missing_ok=True)
-
-
-@contextmanager
 def absent_broker() -> Iterator[str]:
     """The URL of a port that we hold and do not listen on."""
     with socket.socket() as holder:
@@ -128,10 +115,13 @@ def absent_broker() -> Iterator[str]:
 def rapid_rounds(url: str, rounds: int, *, seed: int) -> Iterator[tuple[str, Ending]]:
     """Start and end one host after another in one state folder. Yields each plan and its end."""
     rng = Random(seed)
-    with state_folder() as state:
+    with short_folder() as state:
         for number in range(rounds):
             role = ("leave", "be_stopped")[number % 2]
             # Even on a log scale, as starting and connecting take only the first milliseconds.
             delay = 0.0 if number < 2 else 0.0002 * 1000 ** rng.random()
             with Host(url, state, role, delay) as host:
                 yield f"{role} after {delay * 1000:.2f} ms", host.ending()
+
+
+state_folder = short_folder

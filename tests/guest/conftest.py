@@ -7,13 +7,11 @@ import signal
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 import staysail
 import staysail.console
-from staysail._journal.orphans import ring_paths
 from staysail.testing import Hub
 from support import pythons
 from support.waiting import PATIENCE, eventually
@@ -30,12 +28,7 @@ class Host:
         self.name = f"host-{os.urandom(4).hex()}"
         self.state = folder / "state"
         self._closing = closing
-        closing.callback(self._remove_rings)
         self.console = closing.enter_context(staysail.console.connect(hub.url))
-
-    def _remove_rings(self):
-        for path in ring_paths(str(self.state / self.name)).values():
-            Path(path).unlink(missing_ok=True)
 
     def spawn(self, program, *, before="", command=("program.py",)):
         """``before`` runs ahead of the import of staysail."""

@@ -6,6 +6,7 @@ import staysail
 from staysail._hosting import plugins
 from support import sample_plugins
 from support.daemons import Daemon
+from support.site import await_schema
 from support.waiting import PATIENCE, eventually
 
 SAMPLES = "support.sample_plugins"
@@ -28,7 +29,7 @@ def column(console, schema, name):
 
 
 def await_lamps(console, wanted):
-    eventually(lambda: console.schemas("acme.lamp").items)
+    await_schema(console, "acme.lamp")
     eventually(lambda: column(console, "acme.lamp", "colour") == wanted)
 
 

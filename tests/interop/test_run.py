@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from support.site import await_state
-from support.waiting import PATIENCE, eventually, take
+from support.site import await_schema, await_state
+from support.waiting import PATIENCE, take
 
 RUN = [sys.executable, "-m", "staysail", "run"]
 SELF_PORTRAIT = """
@@ -65,7 +65,7 @@ def test_it_is_managed_under_its_modules_name_with_plugins_and_log_events(hub_si
     ) as daemon:
         await_state(console, name, "alive")
         assert console.get("staysail.process").items[0].values["pid"] == daemon.pid
-        eventually(lambda: console.schemas("acme.lamp").items)
+        await_schema(console, "acme.lamp")
         with console.events(schema="staysail.log", from_start=True) as events:
             assert take(events, 1)[0].values["message"] == "job 7"
         daemon.send_signal(signal.SIGTERM)

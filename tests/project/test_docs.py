@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import staysail
+from support.site import await_schema
 from support.waiting import eventually, take
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -64,7 +65,7 @@ def check_api(page, site, capsys):
 def check_plugins(page, site, capsys):
     site.agent(plugins={"example:Disks": {"path": "/tmp"}})
     console = site.console()
-    eventually(lambda: console.schemas("acme.disk").items)
+    await_schema(console, "acme.disk")
     (disk,) = eventually(lambda: console.get("acme.disk", where="free>0").items)
     assert disk.key == {"path": "/tmp"}
 

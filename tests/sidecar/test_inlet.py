@@ -15,6 +15,7 @@ from staysail._sidecar.inlet import MAX_LINE_BYTES, default_socket, serve_inlet
 from support.acme import Queue
 from support.command import Command
 from support.daemons import Daemon
+from support.site import await_schema
 from support.waiting import PATIENCE, eventually, take
 
 
@@ -92,7 +93,7 @@ def test_objects_are_merged_grow_and_are_deleted(agent, hub_site):
         (reply,) = send({"object": "acme.backup", "key": {"host": "db1"}, **more})
         assert reply == {"v": 1, "ok": True}
         agent.flush(PATIENCE)
-        eventually(lambda: console.schemas("acme.backup").items)
+        await_schema(console, "acme.backup")
         return [record.values for record in console.get("acme.backup", where="files>1").items]
 
     (first,) = update(values={"files": 2, "state": "running"})

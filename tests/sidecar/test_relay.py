@@ -67,7 +67,6 @@ def test_events_from_exit_handlers_are_relayed_and_a_restarted_sidecar_keeps_the
     assert holdings.get(holdings.own.previous).agent == "side"
     with hub_site.console().events(from_start=True) as events:
         assert [(e.agent, e.values["n"]) for e in take(events, 2)] == [("worker", 0), ("worker", 1)]
-    hub_site.agent(state_dir=tmp_path)  # takes the late ring out of shared memory
 
 
 def test_a_journal_speaks_only_under_its_folders_name(hub_site, tmp_path):

@@ -31,3 +31,7 @@ def health(console, agent="worker"):
 
 def await_state(console, name, state):
     return eventually(lambda: [info for info in console.agents(name) if info.state == state])[0]
+
+
+def await_schema(console, name):
+    eventually(lambda: any(name in info.schemas for info in console.agents()))

@@ -5,6 +5,7 @@ A ring's owner holds its ``flock``, so whoever can take that lock may deal with 
 
 import contextlib
 import fcntl
+import glob
 import io
 import mmap
 import os
@@ -79,6 +80,11 @@ class RingFile:
         self._head = os.pread(self._file.fileno(), DATA_AT, 0).ljust(DATA_AT, b"\0")
         return os.fstat(self._file.fileno()).st_nlink > 0
 
+    def is_unused(self) -> bool:
+        """Whether nothing was ever appended. Unlike ``remains``, it does not read the ring."""
+        numbers = struct.unpack_from("=2Q", self._head, WORDS_AT)
+        return not any(numbers) and os.pread(self._file.fileno(), 1, DATA_AT) != bytes([MARKER])
+
     def is_abandoned(self) -> bool:
         """Whether its process has ended. The lock is held for no longer than it takes to ask."""
         try:
@@ -142,6 +148,17 @@ def _follow(data: mmap.mmap, seed: int, tail: int, last: int) -> Iterator[tuple[
         previous, at = found
 
 
+def discard_rings(state_dir: str) -> None:
+    """For a throw-away folder: delete the rings that wait for a next start anywhere under it."""
+    for path in glob.glob(f"{ring.SHARED_MEMORY}/{ring_prefix()}*"):
+        with (
+            contextlib.suppress(OSError, NewerFormatError),
+            contextlib.closing(RingFile(path)) as it,
+        ):
+            if str(it.label().get("folder")).startswith(os.path.join(state_dir, "")):
+                it.unlink()
+
+
 def sweep(own_folder: str) -> None:
     """Move other names' dead rings out of shared memory, into their own state folders."""
     try:
@@ -167,5 +184,5 @@ def _dispose(orphan: RingFile, age: float) -> None:
     folder = str(orphan.label().get("folder", ""))
     if orphan.stream and os.path.isdir(folder):
         orphan.move_to(folder)
-    elif not orphan.stream or age > HOMELESS_SECONDS or not orphan.remains(0).records:
+    elif not orphan.stream or age > HOMELESS_SECONDS or orphan.is_unused():
         orphan.unlink()

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .._journal.orphans import discard_rings
+
 LOOPBACK = "127.0.0.1"
 
 
@@ -25,4 +27,5 @@ def short_folder() -> Iterator[Path]:
     try:
         yield Path(folder)
     finally:
+        discard_rings(folder)
         shutil.rmtree(folder, ignore_errors=True)

@@ -16,8 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ..._journal.ring import SHARED_MEMORY, ring_prefix
-from ..._journal.slots import name_folder
+from ..._journal.orphans import discard_rings
 
 #: The longest wait for any one thing, in seconds.
 PATIENCE = 15.0
@@ -121,11 +120,8 @@ class Stage:
     def _clear(self) -> None:
         for _, child in self._children:
             child.kill()  # which also ends a frozen one
-        for name, child in self._children:
+        for _, child in self._children:
             with contextlib.suppress(BrokenPipeError), child:
                 child.wait()
-            # A killed agent leaves its ring for a next start, and there will be none.
-            prefix = ring_prefix(name_folder(self.state_dir, name))
-            for ring in Path(SHARED_MEMORY).glob(f"{prefix}*"):
-                ring.unlink(missing_ok=True)
+        discard_rings(self.state_dir)
         shutil.rmtree(self.folder, ignore_errors=True)
