@@ -5,8 +5,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import Self, TypeVar, Unpack
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Self, TypeVar, Unpack
 
 from .._errors import ConfigError, InvalidValueError
 from .._forks import COMPUTES, Delicate, forking
@@ -29,6 +29,7 @@ from .run import Run
 from .succession import Succession
 
 M = TypeVar("M", bound=Managed)
+_Found = Iterable[tuple[int, M]]
 
 #: How long ``start`` waits to learn its slot. A healthy disk takes a few milliseconds.
 _CLAIM_WAIT = 0.1
@@ -98,6 +99,19 @@ class Agent:
         """Stop publishing an object. Removing it twice does no harm."""
         self._revive()
         self._registry.remove(target)
+
+    def serve(
+        self,
+        cls: type[M],
+        lookup: Callable[[dict[str, Any], int, int], _Found[M] | Awaitable[_Found[M]]] | None,
+    ) -> None:
+        """Make a class's objects when a console asks for them, and never broadcast them.
+
+        ``lookup(key, after, limit)`` runs where a gauge would. It returns the first ``limit``
+        pairs of a position and an object whose positions are above ``after``. None ends it.
+        """
+        self._revive()
+        self._registry.serve(cls, lookup)
 
     def declare(self, *classes: type[Managed] | type[Event]) -> None:
         """List classes in the schema before their first object or event."""

@@ -17,6 +17,7 @@ from .builtin import Audit
 from .context import Caller, Context
 from .hostcode import Host, Job, Pools
 from .registry import Entry
+from .served import find
 
 MAX_PENDING = 256
 _AUDITED_BYTES = 1024
@@ -158,7 +159,7 @@ class Calls:
             raise RefusedError("expired", "the request arrived after its deadline")
         if request.deadline > now + MAX_TIMEOUT + 60:
             raise RefusedError("bad-deadline", f"a timeout may be at most {MAX_TIMEOUT:g} s")
-        entry = self._context.registry.find(request.schema, request.key)
+        entry = await self._find(request)
         action.key = entry.key
         if isinstance(request, Write):
             self._write(action, entry)
@@ -171,6 +172,17 @@ class Calls:
                 f"{', '.join(entry.definition.methods) or 'none'}",
             )
         return await self._call(action, entry, signature)
+
+    async def _find(self, request: Call | Write) -> Entry:
+        source = self._context.registry.sources.get(request.schema)
+        if source is None:
+            return self._context.registry.find(request.schema, request.key)
+        with trio.move_on_after(max(0, request.deadline - self._context.clock())):
+            entry = await find(self._pools, source, request.key)
+            if self._closing:
+                raise RefusedError("closing", "the agent is shutting down")
+            return entry
+        raise RefusedError("expired", "the deadline passed while its object was being looked up")
 
     def _convert(self, action: _Action, what: str) -> dict[str, Any]:
         values = {}

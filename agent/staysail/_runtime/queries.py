@@ -12,6 +12,7 @@ from .context import Caller, Context
 from .gauges import Gauges
 from .registry import Entry
 from .rows import STRIDE, pack_row
+from .served import look_up
 
 PAGE_ROWS = 1000
 #: The objects that one page looks at. A page may therefore be empty and not the last.
@@ -24,8 +25,12 @@ async def serve_query(context: Context, gauges: Gauges, query: Query, caller: Ca
         test, reads = compile_test(query.where)
     except InvalidValueError as error:
         raise RefusedError("bad-predicate", str(error)) from None
-    table = context.registry.table(query.schema)
-    entries = context.registry.matching(query.schema, query.key)
+    table = following = None
+    if source := context.registry.sources.get(query.schema):
+        entries, following = await look_up(gauges._pools, source, query.key, query.after)
+    else:
+        table = context.registry.table(query.schema)
+        entries = context.registry.matching(query.schema, query.key)
     start = position = bisect_right(entries, query.after, key=lambda entry: entry.serial)
 
     chosen: list[Entry] = []
@@ -51,13 +56,13 @@ async def serve_query(context: Context, gauges: Gauges, query: Query, caller: Ca
         values = entry.state.snapshot() | measured
         # An object whose gauge failed may or may not match. It is shown, with its error.
         matches = test(values) or not reads.isdisjoint(errors)
-        if matches and entry.state in context.registry.by_state:
+        if matches and (source or entry.state in context.registry.by_state):
             rows.append(pack_row(entry, values, errors, context.losses))
             size += len(rows[-1])
-    after = None
+    after, revision = following, table.revision if table else 0
     if handled < len(chosen):
         after = chosen[handled - 1].serial
     elif position < len(entries):
         after = entries[position - 1].serial
-    page = Page(context.name, context.stream, query.id, context.clock(), table.revision, after)
+    page = Page(context.name, context.stream, query.id, context.clock(), revision, after)
     context.reply(caller, page, rows=rows)

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Coroutine, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from .._errors import InvalidValueError, RefusedError
 from .._schema.classes import Event, Managed
@@ -42,6 +43,29 @@ class Entry(NamedTuple):
     owner: Owner | None
 
 
+class Source(NamedTuple):
+    """A class whose objects are made on demand. It has no table, and so no updates."""
+
+    #: A blank object. It is in ``by_state``, so the class is withdrawn with its owner's objects.
+    entry: Entry
+    lookup: Callable[[dict[str, Any], int, int], Any]
+    #: For each set of workers, an event that is set when its latest lookup ends.
+    running: WeakKeyDictionary[Any, Any]
+
+
+def the_one(schema: str, key: Mapping[str, Any], found: list[Entry], more: bool = False) -> Entry:
+    """Raises RefusedError unless the key matched exactly one object."""
+    if len(found) > 1:
+        raise RefusedError(
+            "ambiguous-object",
+            f"{len(found)}{' or more' * more} objects of {schema} match; name one by its key "
+            f"({', '.join(found[0].key)})",
+        )
+    if not found:
+        raise RefusedError("no-such-object", f"there is no {printable(str(Ref(schema, key)), 300)}")
+    return found[0]
+
+
 class Table:
     """The objects of one schema name, whatever their version."""
 
@@ -65,6 +89,7 @@ class Registry:
     def __init__(self) -> None:
         self.changes = Changes({})
         self.tables: dict[str, Table] = {}
+        self.sources: dict[str, Source] = {}
         self.by_state: dict[ObjectState, Entry] = {}
         self.removed: dict[tuple[str, Identity], Mapping[str, Any]] = {}
         self.definitions: dict[tuple[str, str], Definition] = {}
@@ -76,7 +101,7 @@ class Registry:
         ):
             raise InvalidValueError(f"{cls!r} is not a Managed or Event class with a schema name")
         definition = cls.__staysail__
-        if issubclass(cls, Managed):
+        if issubclass(cls, Managed) and definition.name not in self.sources:
             self.tables.setdefault(definition.name, Table())
         self.definitions.setdefault((definition.name, definition.schema.version), definition)
         return definition
@@ -90,6 +115,8 @@ class Registry:
                 f"{type(target).__name__}.{name} has no value; call super().__init__()"
             )
         ref = target._staysail_ref()
+        if definition.name in self.sources:
+            raise InvalidValueError(f"{definition.name} is served, so its objects cannot be added")
         if state.changes is not DETACHED:
             raise InvalidValueError(f"{ref} has been added already, to this agent or another")
         entry = Entry(next(self._serials), target, definition, ref.key, state, owner or OWNER.get())
@@ -102,11 +129,37 @@ class Registry:
         state.changes = self.changes
         self.changes.dirty[state] = None
 
+    def serve(self, cls: type[Managed], lookup: Callable[..., Any] | None) -> None:
+        if not (isinstance(cls, type) and issubclass(cls, Managed)):
+            raise InvalidValueError(f"serve() takes a Managed class, not {cls!r}")
+        if lookup is not None and not callable(lookup):
+            raise InvalidValueError(f"serve() takes a function, not a {type(lookup).__name__}")
+        definition = self.declare(cls)
+        name, table = definition.name, self.tables.get(definition.name)
+        if table and table.edits:
+            raise InvalidValueError(f"objects of {name} have been added, so it cannot be served")
+        if any(member.field.writable for member in definition.members.values()):
+            raise InvalidValueError(f"{name} cannot be served: a write to it would be forgotten")
+        earlier = self.sources.get(name)
+        if lookup:
+            blank = Managed.__new__(cls)
+            entry = Entry(0, blank, definition, {}, blank._staysail_state, OWNER.get())
+            self.by_state[entry.state] = entry
+            self.sources[name] = Source(entry, lookup, WeakKeyDictionary())
+            self.tables.pop(name, None)
+        if earlier:
+            self.remove(earlier.entry.target)
+
     def remove(self, target: Managed) -> bool:
         if not isinstance(target, Managed):
             raise InvalidValueError(f"remove() takes a Managed object, not {type(target).__name__}")
         entry = self.by_state.pop(target._staysail_state, None)
-        if entry is not None:
+        if entry is not None and entry.serial == 0:
+            name = entry.definition.name
+            if name in self.sources and self.sources[name].entry is entry:
+                self.tables.setdefault(name, Table())
+                del self.sources[name]
+        elif entry is not None:
             entry.state.changes = DETACHED
             name, identity = entry.definition.name, frozenset(entry.key.items())
             del self.tables[name].entries[identity]
@@ -127,6 +180,8 @@ class Registry:
     def table(self, schema: str) -> Table:
         if table := self.tables.get(schema):
             return table
+        if schema in self.sources:
+            raise RefusedError("bad-argument", f"{schema} is served; take its key as the argument")
         raise RefusedError("no-such-schema", f"there is no class {printable(schema, 200)}")
 
     def matching(self, schema: str, key: Mapping[str, Any]) -> list[Entry]:
@@ -142,18 +197,7 @@ class Registry:
 
     def find(self, schema: str, key: Mapping[str, Any]) -> Entry:
         """The one object that a key names. Raises RefusedError."""
-        found = self.matching(schema, key)
-        if len(found) > 1:
-            raise RefusedError(
-                "ambiguous-object",
-                f"{len(found)} objects of {schema} match; name one by its key "
-                f"({', '.join(found[0].key)})",
-            )
-        if not found:
-            raise RefusedError(
-                "no-such-object", f"there is no {printable(str(Ref(schema, key)), 300)}"
-            )
-        return found[0]
+        return the_one(schema, key, self.matching(schema, key))
 
     def resolve(self, cls: type, ref: Ref) -> object:
         try:

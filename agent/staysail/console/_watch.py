@@ -1,7 +1,7 @@
 """Follows the objects of one class: a snapshot of each agent, then its updates.
 
 A hole in an agent's update numbers brings a fresh snapshot. So does the timer if the class has
-gauges, since those change without anybody being told. Changes wait for the reader in a map, so a
+gauges or is served, since those change without anybody being told. Changes wait in a map, so a
 slow reader sees each object's latest state and memory stays bounded.
 """
 
@@ -45,7 +45,7 @@ class _Mirror:
         self.reads: set[str] = set()
         self.revision = 0
         self.due = -math.inf
-        self.behind = self.fetching = self.complained = False
+        self.behind = self.fetching = self.complained = self.served = False
 
 
 def _identity(key: Mapping[str, Any]) -> bytes:
@@ -134,6 +134,7 @@ class WatchFeed(Feed[Record | AgentInfo]):
             # A heartbeat can overtake an update, so being behind counts the second time.
             behind = run.beat.revisions.get(self._schema, 0) > mirror.revision
             wanted = trio.current_time() >= mirror.due or (behind and mirror.behind)
+            wanted |= not mirror.served and self._schema not in run.beat.revisions
             mirror.behind = behind
             if wanted and self._listening and info.state is State.ALIVE and not mirror.fetching:
                 due.append(mirror)
@@ -155,7 +156,10 @@ class WatchFeed(Feed[Record | AgentInfo]):
                 )
                 mirror.test, mirror.reads = predicate.compile_test(bound)
                 began = None
-                pages = operations.pages(run, self._schema, self._key, None, _TIMEOUT)
+                # A served class has no updates to apply, and may be huge: let the agent choose.
+                served = run.beat is not None and self._schema not in run.beat.revisions
+                where = bound if served else None
+                pages = operations.pages(run, self._schema, self._key, where, _TIMEOUT)
                 async with contextlib.aclosing(pages):  # type: ignore[type-var]
                     async for page in pages:
                         if began is None:
@@ -168,7 +172,8 @@ class WatchFeed(Feed[Record | AgentInfo]):
                     self._remove(mirror, identity)
                     del mirror.clocks[identity]
             mirror.complained = False
-            if mirror.gauges:
+            mirror.served = served
+            if mirror.gauges or served:
                 mirror.due = min(mirror.due, trio.current_time() + self._interval)
         except RequestError as error:
             if not mirror.complained and self._session.connection:
