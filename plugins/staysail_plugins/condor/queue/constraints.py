@@ -93,8 +93,8 @@ async def _evaluator() -> AsyncIterator[_Evaluator]:
         program = str(Path(__file__).with_name("evaluator.py"))
         process = subprocess.Popen(
             [sys.executable, "-P", "-S", program, str(TOTAL_SECONDS)],
-            stdin=theirs,
-            stdout=theirs,
+            stdin=theirs.fileno(),
+            stdout=theirs.fileno(),
             stderr=subprocess.DEVNULL,
             env=environment,
             start_new_session=True,

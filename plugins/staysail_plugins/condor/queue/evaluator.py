@@ -23,7 +23,7 @@ def _encodable(text: str) -> str:
 
 
 def _new_syntax(text: str) -> str:
-    """The queue's backslashes are plain characters, unless one hides a quote inside a string."""
+    """To the queue and condor_q, a backslash is a plain character unless it hides a quote."""
     if "\\" not in text:
         return text
     body, end = (text[:-1], '"') if text.endswith('"') else (text, "")
@@ -54,17 +54,18 @@ def main(seconds: int) -> None:
         except (classad2.ClassAdException, ValueError):
             return None
 
-    constraint = json.loads(sys.stdin.readline())
-    if parse(constraint) is None:
-        return _say(["bad-constraint", "the constraint is not a ClassAd expression"])
+    constraint = _new_syntax(json.loads(sys.stdin.readline()).strip())
     # As for the schedd, a number other than 0 is true, and undefined and error are not.
-    test = parse(f"(({constraint}\n) ? true : false) =?= true")
+    test = parse(f"(({constraint}) ? true : false) =?= true")
+    # Each alone lets something through: "a) || (b", and "a; b = 1".
+    if test is None or parse(constraint) is None:
+        return _say(["bad-constraint", "the constraint is not a ClassAd expression"])
+    old_semantics = {"MY": parse("self"), "CurrentTime": parse("time()")}
     _say(None)
     for line in sys.stdin:
         verdicts = []
         for attributes in json.loads(line):
-            ad = classad2.ClassAd()
-            ad["CurrentTime"] = parse("time()")
+            ad = classad2.ClassAd(old_semantics)
             for name, text in attributes.items():
                 tree = parse(_new_syntax(text))
                 ad[_encodable(name)] = classad2.Value.Error if tree is None else tree

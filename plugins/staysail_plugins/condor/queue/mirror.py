@@ -23,10 +23,12 @@ class Mirror:
         self.loaded = False
         #: Why it is not keeping up with the file, if it is not.
         self.problem: str | None = "the queue has not been read yet"
-        #: When the file was last written, and last read to its end, in seconds since 1970.
+        #: When the file was last written (time.time), and read to its end (time.monotonic).
         self.written: float | None = None
         self.checked: float | None = None
         self.poked = trio.Event()
+        #: Whether the schedd tells of each change, so that a poll is only a safety net.
+        self.pushed = False
         self._constraints = Constraints()
 
     def poke(self) -> None:
@@ -36,7 +38,7 @@ class Mirror:
     @property
     def age(self) -> float | None:
         """Seconds since the schedd wrote the newest thing that is here. None before the load."""
-        return None if self.written is None else max(0.0, time.time() - self.written)
+        return None if self.written is None else round(max(0.0, time.time() - self.written), 1)
 
     def require(self) -> None:
         """Raises FailedError, with the cause, if there is nothing to answer from."""
@@ -50,7 +52,7 @@ class Mirror:
 
     def find(self, id: str) -> JobAd:
         """``job`` for methods. Raises FailedError."""
-        number = _checked(id)
+        number = checked_number(id)
         self.require()
         if (job := self.table.job(number)) is None:
             raise FailedError("no-such-job", f"there is no job {id} in the queue")
@@ -76,13 +78,13 @@ class Mirror:
         ``costly-constraint``, ``no-bindings``, ``bad-job-id`` or ``no-queue``.
         """
         self.require()
-        jobs = self.jobs(_checked(after) if after else 0)
+        jobs = self.jobs(checked_number(after) if after else 0)
         if not constraint.strip():
             return list(itertools.islice(jobs, limit))
         return await self._constraints.select(constraint, jobs, limit)
 
 
-def _checked(id: str) -> int:
+def checked_number(id: str) -> int:
     if (number := number_of(id)) is None:
         raise FailedError("bad-job-id", f"{id[:40]!r} is not a job's id, such as 12.0")
     return number

@@ -58,6 +58,8 @@ class Parser:
         self.created: int | None = None
         #: Whether any record has been understood.
         self.recognised = False
+        #: Set it to have each record that is outside a transaction by itself, not in runs.
+        self.singly = False
         self._rest = b""
         self._open: list[Edit] | None = None
         self._suspect: DamageError | None = None
@@ -96,6 +98,10 @@ class Parser:
                     edits.append(edit := self._edit(code, words))
                     prefix = b"\n" if code == b"102" else b"103 %b " % words[1]
                     skip, settings = len(prefix), edit.settings
+                    if self.singly and self._open is None:
+                        self.offset = position
+                        yield edits
+                        edits, prefix = [], b"\n"
                 elif code == b"105":
                     if self._open is None:
                         self.offset = start

@@ -1,5 +1,6 @@
 """The jobs that a run of transactions leaves, with their totals and submissions. No I/O."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,6 +9,8 @@ from .ads import EMPTY, Ad, JobAd, Status
 from .records import DESTROY, NEW, Edit
 
 _STRIDE = 500
+_GROUPING = "submission", "dagmanjobid"
+_memberships = itertools.count()
 #: What a transaction makes of each ad that it touches, by cluster and proc. None if it is gone.
 Stage = dict[tuple[int, int], Ad | None]
 #: A Submission attribute, or else the cluster that stands for one.
@@ -38,10 +41,10 @@ class Table:
     def __init__(self, earlier: "Table | None" = None) -> None:
         self.totals: Counter[Status] = Counter()
         self.earlier = earlier
-        #: Grows whenever a job comes or goes, or may have moved to another submission.
-        self.membership = 0
+        #: New whenever a job comes, goes or moves to another submission. No two tables share one.
+        self.membership = next(_memberships)
         self._clusters: dict[int, Cluster] = {}
-        self._order: tuple[int, list[int]] = 0, []
+        self._order: tuple[int, list[int]] = -1, []
 
     def job(self, number: int) -> JobAd | None:
         cluster = self._clusters.get(number >> 32)
@@ -63,7 +66,7 @@ class Table:
             if name := job.string("submission"):
                 return name
             parent = job.integer("dagmanjobid")
-            if not parent or parent < 0:
+            if not parent or not 0 < parent < 2**31:
                 break
             if (manager := self.job(parent << 32)) is None:
                 return parent
@@ -118,10 +121,8 @@ class Table:
         changes = []
         for number, old in before.items():
             new = self.job(number)
-            if not old or not new or _matters(old.own, new.own, _GROUPING):
-                self.membership += 1
-            elif old.cluster is not new.cluster:
-                self.membership += _matters(old.cluster, new.cluster, _GROUPING)
+            if not old or not new or any(old.text(n) != new.text(n) for n in _GROUPING):
+                self.membership = next(_memberships)
             was, now = old.status if old else None, new.status if new else None
             if was is not now and (job := new or old):
                 changes.append(Change(job, was, now))
@@ -132,12 +133,26 @@ class Table:
         return changes
 
 
-_GROUPING = "submission", "dagmanjobid"
-
-
-def _matters(
-    old: Ad | None, new: Ad | None, names: tuple[str, ...] = ("jobstatus", *_GROUPING)
-) -> bool:
-    """Whether two ads differ in these attributes."""
+def _matters(old: Ad | None, new: Ad | None) -> bool:
+    """Whether a change to a cluster's ad can change its jobs' status or submission."""
     old, new = old or EMPTY, new or EMPTY
-    return any(old.text(name) != new.text(name) for name in names)
+    return any(old.text(name) != new.text(name) for name in ("jobstatus", *_GROUPING))
+
+
+def differences(earlier: Table, later: Table) -> Iterator[list[Change]]:
+    """The true changes of state between two tables, in short runs that may be empty."""
+    numbers = sorted({*earlier.order(), *later.order()})
+    for start in range(0, len(numbers), _STRIDE):
+        changes = []
+        for number in numbers[start : start + _STRIDE]:
+            old, new = earlier.job(number), later.job(number)
+            # A queue that is begun afresh uses the same ids for other jobs.
+            if old and new and old.text("globaljobid") == new.text("globaljobid"):
+                if old.status is not new.status:
+                    changes.append(Change(new, old.status, new.status))
+                continue
+            if old:
+                changes.append(Change(old, old.status, None))
+            if new:
+                changes.append(Change(new, None, new.status))
+        yield changes
