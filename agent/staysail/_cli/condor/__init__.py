@@ -6,6 +6,8 @@ from ..groups import LazyGroup
 
 COMMANDS: dict[str, tuple[str, str]] = {
     "build-plugin": ("build_plugin:build_plugin", "Compile the plugin that the daemons load."),
+    "config": ("config:config", "Print the lines that put the sidecar under condor_master."),
+    "queue": ("queue:queue", "Read a job queue's file, with no schedd."),
 }
 
 

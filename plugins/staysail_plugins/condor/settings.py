@@ -1,0 +1,39 @@
+"""What ``[plugins.condor]`` may say."""
+
+import re
+from typing import Literal
+
+from staysail.settings import Seconds, Section
+
+#: What steers scheduling, and cannot change what a job runs, reads or writes.
+SCHEDULING = (
+    *("JobPrio", "JobBatchName", "ConcurrencyLimits", "Requirements", "Rank"),
+    *("RequestCpus", "RequestMemory", "RequestDisk", "RequestGpus"),
+    *("PeriodicHold", "PeriodicRelease", "PeriodicRemove"),
+)
+
+
+class CondorSettings(Section, frozen=True):
+    #: HTCondor's configuration file, if CONDOR_CONFIG and the usual places do not name it.
+    config: str | None = None
+    scope: Literal["host", "pool"] = "host"
+    #: Between polls of the collector. None stands for QMF_UPDATE_INTERVAL, or else 10 s.
+    interval: Seconds | None = None
+    #: Under the command's 10 s, so that the caller hears the cause and not just silence.
+    timeout: Seconds = Seconds(8)
+    #: Whom operators may act as: names, or ``@group``.
+    users: tuple[str, ...] = ()
+    #: Attributes that may be edited in anybody's job, besides SCHEDULING.
+    editable: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.config is not None and (not self.config or "\0" in self.config):
+            raise ValueError("config: expected a path")
+        for user in self.users:
+            if user in ("root", "@root"):
+                raise ValueError("users: nothing is ever done as root; remove it")
+            if not re.fullmatch(r"@?[A-Za-z_][\w.-]*", user, re.ASCII):
+                raise ValueError(f"users: {user!r} is neither a user's name nor @group")
+        for name in self.editable:
+            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+                raise ValueError(f"editable: {name!r} is not the name of an attribute")

@@ -1,0 +1,58 @@
+"""Tasks that read this host's configuration and the collector's ads, and command the master."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from .bindings import classad2, htcondor2
+from .channel import Channel, Failure
+from .contact import approach, plain
+
+_AD_TYPES = {
+    "master": "Master",
+    "collector": "Collector",
+    "negotiator": "Negotiator",
+    "scheduler": "Schedd",
+    "submitter": "Submitter",
+    "slot": "Startd",
+    "grid": "Grid",
+}
+
+
+def configuration(_: Channel, names: list[str]) -> dict[str, str]:
+    """Those settings, and the program, name and files of each daemon in DAEMON_LIST."""
+    if os.environ.get("CONDOR_CONFIG") == os.devnull:  # the bindings' answer to finding none
+        raise Failure("no-config", "HTCondor's configuration was not found; set CONDOR_CONFIG")
+    daemons = htcondor2.param.get("DAEMON_LIST", "").upper().replace(",", " ").split()
+    suffixes = ("", "_LOG", "_NAME", "_ADDRESS_FILE")
+    wanted = [*names, "DAEMON_LIST", *(name + end for name in daemons for end in suffixes)]
+    return {name: str(value) for name in wanted if (value := htcondor2.param.get(name)) is not None}
+
+
+def ads(
+    _: Channel, attributes: dict[str, list[str]], texts: list[str], host: str | None
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Only the attributes asked for leave this process. ``texts`` are not evaluated."""
+    collector, schedds = htcondor2.Collector(), list[str]()
+    for kind, ad_type in _AD_TYPES.items():
+        constraint = f"Machine == {classad2.quote(host)}" if host else None
+        if host and kind == "grid":  # its ads name no machine
+            constraint = f"member(ScheddName, {{{', '.join(map(classad2.quote, schedds))}}})"
+        for ad in collector.query(htcondor2.AdType[ad_type], constraint, attributes[kind]):
+            if kind == "scheduler":
+                schedds.append(str(ad.get("Name")))
+            names = {name.lower() for name in ad}.intersection(attributes[kind])
+            yield kind, {name: _value(ad, name, name in texts) for name in names}
+
+
+def _value(ad: Any, name: str, as_text: bool) -> Any:
+    if as_text:
+        return str(ad.lookup(name))
+    value = ad[name]
+    return plain(ad.eval(name) if isinstance(value, classad2.ExprTree) else value)
+
+
+def switch(channel: Channel, address: str | None, subsystem: str, on: bool) -> None:
+    master = approach(channel, "master", address, "ADMINISTRATOR")
+    commands = htcondor2.DaemonCommand
+    htcondor2.send_command(master, commands.DaemonOn if on else commands.DaemonOff, subsystem)
