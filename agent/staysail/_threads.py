@@ -109,9 +109,16 @@ class _Unwind(SystemExit):
 
 
 class _Thread(threading.Thread):
+    #: Before and after, it is in threading's own code, which must not be interrupted.
+    working = False
+
     def run(self) -> None:
         with contextlib.suppress(_Unwind):
-            super().run()
+            try:
+                self.working = True
+                super().run()
+            finally:
+                self.working = False
 
     def _delete(self) -> None:
         # Monkey-patching changes the id under which a running thread looks for itself.
@@ -125,20 +132,45 @@ def _flush_output() -> None:
             stream.flush()
 
 
+def _hush_unwinding() -> set[int]:
+    """From now on, say nothing of an _Unwind that lands in a finaliser, which swallows it.
+
+    The result gathers the threads to which that has happened.
+    """
+    missed: set[int] = set()
+    # The hook outlasts this module's globals.
+    hosts, unwind, get_ident = sys.unraisablehook, _Unwind, threading.get_ident
+
+    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
+        if unraisable.exc_type is unwind:
+            missed.add(get_ident())
+        else:
+            hosts(unraisable)
+
+    sys.unraisablehook = hook
+    return missed
+
+
 def unwind_stuck() -> None:
     """At exit, raise SystemExit in the threads of ours that are still in the host's code.
 
     The interpreter is about to freeze them wherever they are. If that is inside ``print``, it
     cannot flush the stream, and aborts. A thread that is asleep unwinds when it wakes, if ever.
     """
-    ours = [t for t in threading.enumerate() if isinstance(t, _Thread) and t.is_alive()]
+    ours = [t for t in threading.enumerate() if isinstance(t, _Thread) and t.working]
     stuck = [t for t in ours if t.name not in _OWN_CODE and t is not threading.current_thread()]
-    for thread in stuck:
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(thread.ident or 0), ctypes.py_object(_Unwind)
-        )
+    if not stuck:
+        return
+    due = _hush_unwinding()
+    due.update(thread.ident or 0 for thread in stuck)
     for _ in range(3):  # one print can be several writes
-        if not any(thread.is_alive() for thread in stuck):
+        for thread in stuck:
+            if thread.ident in due and thread.working:
+                due.remove(thread.ident)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(thread.ident), ctypes.py_object(_Unwind)
+                )
+        if not any(thread.working for thread in stuck):
             return
         time.sleep(0.001)
         _flush_output()  # which waits for a write that is under way
@@ -200,7 +232,7 @@ class Errands:
         token = trio.lowlevel.current_trio_token()
         done = trio.Event()
         results: list[T] = []
-        errors: list[Exception] = []
+        errors: list[BaseException] = []
 
         def finish() -> None:
             self._slots.release()
@@ -210,7 +242,9 @@ class Errands:
             try:
                 with Delicate(MAY_HANG):  # the C library's resolver has locks
                     results.append(function())
-            except Exception as error:
+            except _Unwind:
+                raise
+            except BaseException as error:  # sys.exit() too, or the caller would wait for ever
                 errors.append(error)
             post(token, finish)
 

@@ -263,3 +263,37 @@ def test_stuck_and_printing_code_delays_neither_heartbeats_nor_exit(host):
     heard = host.console.agents(host.name)[0].last_seen
     eventually(lambda: (host.console.agents(host.name)[0].last_seen - heard).total_seconds() > 0.2)
     host.finish(9)
+
+
+def test_a_thread_that_exit_finds_in_a_finaliser_is_silent_and_the_hosts_errors_still_show(host):
+    host.run(
+        """
+        class Slow:
+            def __del__(self):
+                try:
+                    entered.set()
+                    while True:
+                        time.sleep(0.001)
+                finally:
+                    left.set()
+        class Tidies(staysail.Plugin):
+            async def run(self, agent):
+                await self.offload(lambda: bool(Slow()))
+        staysail.start(plugins=["__main__:Tidies"])
+        assert entered.wait(PATIENCE)
+        """,
+        before="""
+        import atexit, sys, threading
+        entered, left = threading.Event(), threading.Event()
+        sys.unraisablehook = lambda unraisable: tell(shown=unraisable.exc_type.__name__)
+        class Faulty:
+            def __del__(self):
+                raise KeyError
+        @atexit.register
+        def after_our_hook():
+            assert left.wait(PATIENCE)
+            eventually(lambda: all(t.name != "staysail-errand" for t in threading.enumerate()))
+            Faulty()
+        """,
+    )
+    assert host.told("shown") == ["KeyError"]

@@ -54,6 +54,7 @@ def test_a_plugin_that_is_not_installed_is_a_configuration_error(monkeypatch):
     [
         (f"{SAMPLES}:Raises", {}, "LookupError: no bulb"),
         (f"{SAMPLES}:Exits", {}, "SystemExit: 3"),
+        (f"{SAMPLES}:ExitsAside", {}, "SystemExit: 4"),
         (f"{SAMPLES}:Good", {"colour": "plaid"}, "has stopped: colour: plaid is not one"),
         (f"{SAMPLES}:Lamp", {}, "is not a subclass of staysail.Plugin"),
         ("no_such_module:Plugin", {}, "No module named 'no_such_module'"),

@@ -1,5 +1,6 @@
 """Plugins that behave well and badly."""
 
+import sys
 import threading
 
 import trio
@@ -45,6 +46,11 @@ class Exits(staysail.Plugin):
 
     async def run(self, agent):
         raise AssertionError
+
+
+class ExitsAside(staysail.Plugin):
+    async def run(self, agent):
+        await self.offload(sys.exit, 4)
 
 
 class Hangs(staysail.Plugin):
