@@ -43,13 +43,17 @@ def open_tracked(opener: Callable[[], C]) -> C:
 def close_inherited() -> None:
     """Call in the child, straight after a fork."""
     for resource in list(_tracked):
-        with contextlib.suppress(OSError, BufferError):
+        # Nothing may cut the fork hook short, or the child would write to its parent's ring.
+        with contextlib.suppress(Exception):
             resource.close()
     _tracked.clear()
 
 
 class _Loop(trio.abc.Instrument):
-    """Stands for the five descriptors of a trio loop, to which trio has no public handle."""
+    """Stands for the five descriptors of a trio loop, to which trio has no public handle.
+
+    With a trio whose insides differ, a child just keeps them, unused, until it calls ``exec``.
+    """
 
     def __init__(self, whole_turns: bool) -> None:
         self.turn = Delicate(COMPUTES)
@@ -57,15 +61,18 @@ class _Loop(trio.abc.Instrument):
         self._runner: Any = None
 
     def before_run(self) -> None:
-        self._runner = trio._core._run.GLOBAL_RUN_CONTEXT.runner
-        track(self)
+        with contextlib.suppress(AttributeError):
+            self._runner = trio._core._run.GLOBAL_RUN_CONTEXT.runner
+            track(self)
 
     def before_io_wait(self, timeout: float) -> None:
         self.turn.__exit__()
+        if not self._whole_turns:
+            # Exit may interrupt such a loop anywhere, and trio logs what an instrument raises.
+            trio.lowlevel.remove_instrument(self)
 
     def after_io_wait(self, timeout: float) -> None:
-        if self._whole_turns:
-            self.turn.__enter__()
+        self.turn.__enter__()
 
     def close(self) -> None:
         # A method that forks goes on to report to this loop, whose lock a dead thread may hold.

@@ -194,3 +194,19 @@ def test_multiprocessing_children_deliver_and_say_goodbye(host):
     """)
     assert host.told("ending") == [[way, 0, True] for way in ("fork", "forkserver", "spawn")]
     assert sorted(host.numbers(6)) == list(range(6))
+
+
+@pytest.mark.parametrize("insides", ["", "_core=NS(_run=NS(GLOBAL_RUN_CONTEXT=NS(runner=NS())))"])
+def test_a_trio_with_other_insides_still_leaves_the_child_its_own_agent(host, insides):
+    host.run(f"""
+        import trio
+        from types import SimpleNamespace as NS
+        staysail._descriptors.trio = NS(run=trio.run, lowlevel=trio.lowlevel, {insides})
+        agent = staysail.start()
+        assert agent.flush(PATIENCE)
+        def work():
+            assert agent.flush(PATIENCE)
+            tell(name=agent.name)
+        assert reap(in_child(work)) == 0
+    """)
+    assert host.told("name") == [f"{host.name}#2"]
