@@ -86,6 +86,23 @@ def test_log_records_become_events_with_their_level(hub_site):
     assert failed.values["exception"].endswith("KeyError: 'gone'\n")
 
 
+def test_a_message_with_a_broken_repr_does_not_raise_in_the_host(staysail_agent):
+    class Broken:
+        def __repr__(self):
+            raise ValueError
+
+    staysail.LogHandler(staysail_agent).handle(
+        logging.LogRecord("a", 30, "", 1, Broken(), (), None)
+    )
+    (event,) = staysail_agent.events("staysail.log")
+    assert event.values["message"].endswith("Broken'> could not be formatted: ValueError")
+
+
+def test_a_watchdogs_bad_name_is_refused_before_a_stall_needs_it(staysail_agent):
+    with pytest.raises(staysail.InvalidValueError, match="name is text, not int"):
+        staysail_agent.watchdog(1, name=5)
+
+
 def test_an_unknown_severity_drops_the_event_and_does_not_raise(hub_site):
     class Ping(staysail.Event, schema="acme.ping"):
         pass

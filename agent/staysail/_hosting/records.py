@@ -58,7 +58,9 @@ class LogHandler(logging.Handler):
         try:
             message = self.format(record) if self.formatter else record.getMessage()
         except Exception as error:
-            message = f"{record.msg!r:.200} could not be formatted: {type(error).__name__}"
+            # Any other object's repr may be the very thing that raised.
+            shown = record.msg if type(record.msg) is str else type(record.msg)
+            message = f"{shown!r:.200} could not be formatted: {type(error).__name__}"
         raised = record.exc_info and record.exc_info[1]
         event = LogRecord(
             logger=record.name,

@@ -8,6 +8,7 @@ from typing import Self
 import trio
 
 from .._amqp.pump import Bell
+from .._errors import InvalidValueError
 from .._schema.classes import Event
 from .._schema.markers import prop
 from .findings import Findings, describe
@@ -70,6 +71,8 @@ class Watchdogs:
         self._dogs: dict[Watchdog, bool] = {}  # whether its stall has been reported
 
     def add(self, seconds: float, name: str, code: str) -> Watchdog:
+        if not isinstance(name, str):
+            raise InvalidValueError(f"a watchdog's name is text, not {type(name).__name__}")
         self._dogs[dog := Watchdog(self, seconds, name, code)] = False
         return dog
 
