@@ -62,6 +62,21 @@ def test_the_daemon_takes_its_parents_place_and_keeps_its_own_descriptors(host, 
     assert [(tick.values["n"], tick.seq) for tick in host.events(2)] == [(0, 1), (1, 1)]
 
 
+def test_an_event_before_the_descriptors_are_closed_is_kept_and_harms_none(host):
+    program = DAEMONISE.replace("LEAVE", "os._exit(0)").replace(
+        'os.chdir("/")',
+        "succession._SETTLING, before = PATIENCE, descriptors()\n"
+        "assert agent.emit(Tick(n=1))\n"
+        "queue.handled.inc(); time.sleep(0.2); tell(same=descriptors() == before)\n"
+        "reap(in_child(gc.collect))",
+    )
+    host.spawn(f"never_hurry(){program}assert agent.emit(Tick(n=2)) and agent.flush(PATIENCE)")
+    assert host.await_fact("intact")
+    host.finish()
+    assert host.told("same") == [True]
+    assert [tick.values["n"] for tick in host.events(3)] == [0, 1, 2]
+
+
 def test_a_daemon_that_never_uses_the_agent_serves_its_objects_again(host):
     host.spawn(
         DAEMONISE.replace("LEAVE", "os._exit(0)")

@@ -84,6 +84,7 @@ class Agent:
     def name(self) -> str:
         """The name that consoles see. It ends in ``#2`` or above if the plain one is in use."""
         if run := self._revive():
+            run.hasten()
             run.service.journal.claimed.wait(_CLAIM_WAIT)
             return run.service.name
         return self._settings.name if self._settings else ""
@@ -225,6 +226,7 @@ class Agent:
         if run is None:
             finish(self._settings is None)
             return
+        run.hasten()
         run.service.running.wait(_CLAIM_WAIT * 10)
         if not run.service.order_flush(max(0, timeout), finish, disk_only):
             finish(False)
@@ -247,9 +249,8 @@ class Agent:
                         self._registry.zero_statistics()  # while other threads still trip and wait
                         self._registry.changes.dirty = {}
                     self._run, self._recorder = run, run.service.recorder
-                    if run.start(exiting=process.too_late_for_threads()):
+                    if run.start(self._plugins.start, exiting=process.too_late_for_threads()):
                         process.cover_multiprocessing()
-                        self._plugins.start()
                 else:
                     run.join(0)
         return self._run

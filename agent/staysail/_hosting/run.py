@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Callable
 
 import trio
 
@@ -27,6 +28,11 @@ class Run:
         self.threaded = False
         self._closing = False
         self._ended = threading.Event()
+        self._settled = threading.Event()
+        self._settled_by = 0.0
+        if succession and (unsettled := succession.unsettled_for()):
+            self._settled_by = time.monotonic() + unsettled
+            service.journal.ring.shed_descriptors()
         if succession:
             journal = service.journal
             folder = journal.ring.label["folder"]
@@ -37,12 +43,18 @@ class Run:
     def alive(self) -> bool:
         return self._thread is not None and self._thread.is_alive()
 
-    def start(self, *, exiting: bool) -> bool:
-        """False if it has to do without a thread. The ring still takes events."""
+    def start(self, then: Callable[[], None], *, exiting: bool) -> bool:
+        """False if it has to do without a thread. The ring still takes events.
+
+        ``then`` is called once descriptors may be opened, which in a new daemon is not at once.
+        """
         self.threaded = not (exiting or self._closing)
         try:
             if self.threaded:
-                self._thread = spawn("agent", self._main)
+                held = bool(self._settled_by)
+                self._thread = spawn("agent", lambda: self._main(then if held else None))
+                if not held:
+                    then()
         except RuntimeError as error:
             self.threaded = False
             if threading.main_thread().is_alive():  # or else it is exit, on Python 3.12
@@ -61,8 +73,23 @@ class Run:
         self.service.log.note(logging.ERROR, f"{self.service.name}: {text}")
         self.service.log.stop(0)
 
-    def _main(self) -> None:
+    def hasten(self) -> None:
+        """The host is waiting for the agent, so it has finished daemonising."""
+        if self._settled_by:
+            self._settled.set()
+
+    def _await_settling(self) -> None:
+        ring = self.service.journal.ring
+        while time.monotonic() < self._settled_by and ring.head < ring.capacity // 4:
+            if self.service.closing or self._settled.wait(0.005):
+                return
+
+    def _main(self, once_settled: Callable[[], None] | None) -> None:
         try:
+            if once_settled:
+                self._await_settling()
+                if not self.service.closing:
+                    once_settled()
             run_loop(self._serve, ours=True)
         except Exception as error:
             # Out of descriptors, for one. The ring still takes events, for the next start.

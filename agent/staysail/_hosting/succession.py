@@ -20,6 +20,8 @@ _LEAVING = 10.0
 #: An idle daemon has finished closing descriptors once it has used so little CPU for so long.
 _QUIET_CPU, _QUIET = 0.05, 2.0
 _WATCH = 30.0
+#: A daemon that uses the agent this soon after its fork may not have closed descriptors yet.
+_SETTLING = 2.0
 
 
 def _has_ended(pid: int) -> bool:
@@ -39,6 +41,11 @@ class Succession:
         self._slot = int(inherited.name.partition("#")[2] or 1)
         self._session, self._holder = os.getsid(0), os.getpid()
         self._forked, self._forked_on = time.monotonic(), time.time()
+
+    def unsettled_for(self) -> float:
+        """For how much longer a daemon may be expected to close every descriptor."""
+        left = self._forked + _SETTLING - time.monotonic()
+        return max(0, left) if os.getsid(0) != self._session else 0
 
     def await_slot(self, folder: str, closing: Callable[[], bool]) -> None:
         """Give a parent that is on its way out time to free its slot. Blocks."""

@@ -21,6 +21,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .._descriptors import track
+from .._forks import keep_for_ever
 from .formats import MARKER, RECORD, seed_of, write_label
 
 SHARED_MEMORY = "/dev/shm"
@@ -60,6 +61,7 @@ class Ring:
         self._limit = capacity  # negative once sealed
         self._seed = seed_of(self.stream)
         self._collected = 0
+        self._shed = False
         self._file: io.FileIO | None = None
         try:
             self._map = self._share() if label["folder"] else self._keep_private()
@@ -181,10 +183,24 @@ class Ring:
             self.unlink()
             self.path, self.trouble = "", why
 
+    def shed_descriptors(self) -> None:
+        """For a host that may yet close them all. The mapping alone keeps the lock, until exit."""
+        if self._file:
+            ours, self._shed = os.fstat(self._file.fileno()), True
+            keep_for_ever(self._map)  # it would close the number of the copy that it made
+            self._map.madvise(mmap.MADV_DONTFORK)
+            self._file.close()
+            with contextlib.suppress(OSError):
+                for number in map(int, os.listdir("/proc/self/fd")):
+                    with contextlib.suppress(OSError):
+                        if os.path.samestat(os.fstat(number), ours):
+                            os.close(number)
+
     def close(self) -> None:
         """Let go of the memory and the lock. The file stays unless it was unlinked."""
         self.seal()
         self._words.release()
-        self._map.close()
+        if not self._shed:
+            self._map.close()
         if self._file:
             self._file.close()

@@ -271,7 +271,7 @@ class EventFeed(Feed[EventRecord | Gap]):
             for about in message.streams if self._caught_up else ():
                 if self._options.selector.takes(about.agent, message.labels):
                     self._sequencer.hear(about, self._source(message, user))
-        elif isinstance(message, Batch) and self._asked.pop((user, message.request), None):
+        elif isinstance(message, Batch) and self._asked.pop((user, message.request), ""):
             self._sequencer.receive(
                 message, self._source(message, user), size, _Receipt(size, None)
             )
