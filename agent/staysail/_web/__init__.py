@@ -1,0 +1,1 @@
+"""The web console: history, pages, the JSON API and metrics."""
