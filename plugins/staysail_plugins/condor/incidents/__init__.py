@@ -1,0 +1,13 @@
+"""Names the incidents that HTCondor's logs show. Needs no pool, broker or bindings.
+
+``Rules`` decides, and does no I/O. ``timeline.Timeline`` feeds it from files after the fact; a
+follower feeds it ``observe(line, ...)`` for each new line, and ``tick`` in between.
+"""
+
+from .advice import CODES
+from .findings import Change, Cleared, Finding, Observation
+from .rules import Rules
+from .stamps import observe
+from .thresholds import Thresholds
+
+__all__ = ["CODES", "Change", "Cleared", "Finding", "Observation", "Rules", "Thresholds", "observe"]
