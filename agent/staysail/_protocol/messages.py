@@ -161,6 +161,7 @@ class Call(NamedTuple):
     key: Mapping[str, Any] = _NOTHING
     arguments: Mapping[str, Any] = _NOTHING
     agent: str = ""  # who it is meant for, so that it cannot be passed on
+    via: str = ""  # the tool that the caller says it used, for the audit event
 
 
 class Write(NamedTuple):
@@ -172,6 +173,7 @@ class Write(NamedTuple):
     values: Mapping[str, Any]
     key: Mapping[str, Any] = _NOTHING
     agent: str = ""
+    via: str = ""
 
 
 class Replay(NamedTuple):

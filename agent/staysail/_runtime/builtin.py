@@ -34,6 +34,7 @@ class Audit(Event, schema="staysail.audit", severity="notice"):
     outcome: str = prop(doc="started, done, refused, failed or unknown")
     code: str = ""
     message: str = ""
+    via: str = prop(default="", doc="The tool that the caller says it used, such as web.")
 
 
 class UncleanExit(Event, schema="staysail.unclean_exit", severity="warning"):

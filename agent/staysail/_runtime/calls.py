@@ -87,6 +87,7 @@ class _Action:
             outcome=outcome,
             code=code,
             message=message[:2000],
+            via=self.request.via[:100],
         )
 
     def _is_public(self, name: str) -> bool:

@@ -111,15 +111,17 @@ class Console(ConsoleBase):
         *,
         key: Values = None,
         timeout: float = 10.0,
+        via: str = "",
     ) -> Any:
         """Run a method on one agent, at most once, and return its result.
 
         Raises UnreachableError or RefusedError if it did not run, FailedError if it raised, and
-        OutcomeUnknownError if no answer came. It will not begin after ``timeout``.
+        OutcomeUnknownError if no answer came. It will not begin after ``timeout``. ``via`` names
+        your tool in the audit event.
         """
         act = self._engine.operations.call
         return await self._engine.do(
-            lambda: act(agent, name_of(schema), method, arguments, key, timeout)
+            lambda: act(agent, name_of(schema), method, arguments, key, timeout, via)
         )
 
     async def set(
@@ -130,10 +132,11 @@ class Console(ConsoleBase):
         *,
         key: Values = None,
         timeout: float = 10.0,
+        via: str = "",
     ) -> None:
         """Write properties, all or none. Raises what ``call`` does."""
         act = self._engine.operations.call
-        await self._engine.do(lambda: act(agent, name_of(schema), None, values, key, timeout))
+        await self._engine.do(lambda: act(agent, name_of(schema), None, values, key, timeout, via))
 
     def remote(
         self, agent: str, cls: type[M], *, key: Values = None, timeout: float = 10.0

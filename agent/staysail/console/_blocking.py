@@ -92,9 +92,12 @@ class BlockingConsole(ConsoleBase):
         *,
         key: Values = None,
         timeout: float = 10.0,
+        via: str = "",
     ) -> Any:
         act, name = self._engine.operations.call, name_of(schema)
-        return self._engine.do_blocking(lambda: act(agent, name, method, arguments, key, timeout))
+        return self._engine.do_blocking(
+            lambda: act(agent, name, method, arguments, key, timeout, via)
+        )
 
     def set(
         self,
@@ -104,9 +107,12 @@ class BlockingConsole(ConsoleBase):
         *,
         key: Values = None,
         timeout: float = 10.0,
+        via: str = "",
     ) -> None:
         act = self._engine.operations.call
-        self._engine.do_blocking(lambda: act(agent, name_of(schema), None, values, key, timeout))
+        self._engine.do_blocking(
+            lambda: act(agent, name_of(schema), None, values, key, timeout, via)
+        )
 
     def remote(
         self, agent: str, cls: type[M], *, key: Values = None, timeout: float = 10.0

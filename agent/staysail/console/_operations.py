@@ -234,6 +234,7 @@ class Operations:
         values: Mapping[str, Any] | None,
         key: Mapping[str, Any] | None,
         timeout: float,
+        via: str = "",
     ) -> Any:
         """Run a method; with no ``method``, write ``values`` to properties."""
         session = self._session
@@ -244,9 +245,9 @@ class Operations:
         deadline = deadline_after(timeout)
         head = session.id, session.new_id(), run.stream, run.clock(deadline), schema
         request = (
-            Write(*head, given, parts, run.name)
+            Write(*head, given, parts, run.name, str(via))
             if method is None
-            else Call(*head, method, parts, given, run.name)
+            else Call(*head, method, parts, given, run.name, str(via))
         )
         exchange = await session.exchange(run, request, deadline + ANSWER_GRACE)
         name, answer = printable(run.name), exchange.reply
