@@ -5,12 +5,10 @@ import os
 import re
 import signal
 import subprocess
-import threading
 from pathlib import Path
 
 import psutil
 import pytest
-import trio
 
 from staysail import StaysailError
 from staysail_plugins.condor import hook
@@ -19,6 +17,7 @@ from staysail_plugins.condor.hook.compiler import build_id
 from staysail_plugins.condor.hook.records import RECORD
 from staysail_plugins.condor.hook.rings import ring_path
 from support.command import Command
+from support.condor_hook import following, loading
 from support.condor_pool import open_folder
 from support.waiting import eventually
 
@@ -30,30 +29,6 @@ def plugin(condor_release):
     with open_folder() as folder:
         hook.build(folder / "plugin.so")
         yield folder / "plugin.so"
-
-
-def loading(plugin):
-    return {"SCHEDD.PLUGINS": plugin, "COLLECTOR.PLUGINS": plugin}
-
-
-@contextlib.contextmanager
-def following(pool):
-    """A list that grows with each change."""
-    seen, done = [], threading.Event()
-
-    async def run():
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(hook.follow, pool.folder / "lock", seen.append)
-            await trio.to_thread.run_sync(done.wait)
-            nursery.cancel_scope.cancel()
-
-    thread = threading.Thread(target=trio.run, args=[run])
-    thread.start()
-    try:
-        yield seen
-    finally:
-        done.set()
-        thread.join()
 
 
 def states(seen, daemon):

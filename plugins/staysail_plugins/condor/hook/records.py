@@ -22,7 +22,6 @@ _COMMANDS = {
     "Collector": (19, 21),
     "Negotiator": (49, 51),
     "Grid": (70, 72),
-    "Accounting": (77, 79),
 }
 _AD_TYPES = {command: name for name, commands in _COMMANDS.items() for command in commands}
 
