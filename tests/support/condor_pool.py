@@ -20,10 +20,8 @@ import psutil
 import pytest
 
 from staysail.testing._processes import ProcessGroup
-from support.condor_install import Unavailable, locate
+from support.condor_install import locate
 from support.waiting import PATIENCE, eventually
-
-__all__ = ["OTHER_USER", "ROOT", "USER", "Pool", "Unavailable", "needs_root", "open_folder"]
 
 ROOT = os.geteuid() == 0
 #: Who submits, and somebody else. Both exist on every Linux; the pool creates no user.
@@ -207,10 +205,10 @@ class Pool:
     def kill(self):
         """Kill every process of the pool at once."""
         if self._group is not None:
-            processes = self._processes()
+            processes = self.processes()
             self._group.kill()
             self._group = self._master = None
-            eventually(lambda: not any(map(_alive, processes)))
+            eventually(lambda: not any(map(is_alive, processes)))
 
     def restart(self, daemon=None, how=signal.SIGQUIT):
         """Restart the pool, or signal one daemon and wait until the master has replaced it."""
@@ -226,9 +224,9 @@ class Pool:
         """The daemon's process id, or None."""
         if daemon == "master":
             return self._master and self._master.pid
-        for process in self._processes():
+        for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                if process.ppid() == self._master.pid and _alive(process):
+                if process.ppid() == self._master.pid and is_alive(process):
                     if process.name() == f"condor_{daemon}":
                         return process.pid
         return None
@@ -325,7 +323,8 @@ class Pool:
         files = (self.folder / "master.out", self.log_of("master"))
         return "".join(file.read_text()[-2000:] for file in files if file.exists())
 
-    def _processes(self):
+    def processes(self):
+        """The master and all its descendants."""
         try:
             master = psutil.Process(self._master.pid)
             return [master, *master.children(recursive=True)]
@@ -341,7 +340,7 @@ class Pool:
         return folder
 
 
-def _alive(process):
+def is_alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
