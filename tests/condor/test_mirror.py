@@ -57,10 +57,20 @@ async def test_a_job_inherits_overrides_and_unsets_whatever_the_case():
     }
 
 
-async def test_totals_follow_a_status_that_is_inherited():
-    mirror, _ = await read(new("01.-1", JobStatus=1), new("1.0"), new("1.1", JobStatus=2))
-    await absorb(Parser(), mirror.table, change("01.-1", JobStatus=5).encode())
+@pytest.mark.parametrize("job", ["1.0", "1.2000000000"])
+async def test_totals_and_events_follow_a_status_that_is_inherited(job):
+    mirror, _ = await read(new("01.-1", JobStatus=1), new(job), new("1.1", JobStatus=2))
+    listener = Following("")
+    await absorb(Parser(), mirror.table, change("01.-1", JobStatus=5).encode(), listener)
     assert {k: v for k, v in mirror.totals().items() if v} == {"held": 1, "running": 1}
+    assert listener.told == [f"{job} idle>held"]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.dictionaries(st.sampled_from(["A", "B", "c"]), st.integers(0, 2))))
+def test_ads_that_share_their_storage_keep_their_own_values(given):
+    mirror, _ = trio.run(read, *(new(f"1.{n}", **ad) for n, ad in enumerate(given)))
+    assert list(ads(mirror).values()) == given
 
 
 STEPS = [

@@ -21,9 +21,10 @@ _SECRET_NAME = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-# <address>#birthday#sequence#[session policy]key. All but the last part is public.
-_CLAIM = re.compile(r"(>#\d{1,20}#\d{1,20}#)(?!\.\.\.)(?:\[[^\]]{0,2000}\])?\w*")
-_SESSION = re.compile(r"\b((?:Family)?SessionKey:)[^\s\[\"]*(?:\[[^\]]{0,2000}\])?\w*")
+# <address>#birthday#sequence#[session policy]key. All but the last part is public. Users write
+# these values, so no pattern may fail after a long scan, which would take quadratic time.
+_CLAIM = re.compile(r"(>#\d{1,20}#\d{1,20}#)(?!\.\.\.)(?:\[[^\]]*\]?)?\w*")
+_SESSION = re.compile(r"\b((?:Family)?SessionKey:)[^\s\[\"]*(?:\[[^\]]*\]?)?\w*")
 # An attribute of a nested ad. Numbers stay, since a GPU's ad has Capability = 8.6.
 _NESTED = re.compile(r"""([\[;]\s*'?(\w+)'?\s*=\s*)"(?:[^"\\]|\\.)*+"?""")
 

@@ -3,6 +3,7 @@
 import enum
 import math
 import re
+from itertools import compress, count
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -30,6 +31,10 @@ class Status(enum.Enum):
 
 
 _STATUSES: dict[str | None, Status] = {str(status.value): status for status in Status}
+
+
+def status_of(text: str | None) -> Status:
+    return _STATUSES.get(text, Status.unknown)
 
 
 def string_of(text: str) -> str | None:
@@ -66,35 +71,51 @@ def id_of(number: int) -> str:
 
 
 class _Shape:
-    """The names of an ad. Thousands of ads share one, where a dict each would take 3 kB."""
+    """What thousands of ads share, where a dict each would take 3 kB: their names, and those of
+    their expressions that have never differed. ``slots`` has those, or else a place in the ad.
+    """
 
-    __slots__ = ("__weakref__", "index", "names")
+    __slots__ = ("__weakref__", "constants", "is_constant", "names", "slots", "varies")
 
-    def __init__(self, draft: Draft, names: tuple[str, ...]) -> None:
-        self.names = names
-        self.index = {name: place for place, name in enumerate(draft)}
+    def __init__(
+        self, draft: Draft, names: tuple[str, ...], texts: tuple[str, ...], earlier: "_Shape | None"
+    ) -> None:
+        known = earlier.slots.values() if earlier else texts
+        self.names, places = names, count()
+        self.is_constant = [old == new for old, new in zip(known, texts, strict=True)]
+        self.varies = [not constant for constant in self.is_constant]
+        self.constants = tuple(compress(texts, self.is_constant))
+        self.slots: dict[str, str | int] = {
+            name: text if constant else next(places)
+            for name, text, constant in zip(draft, texts, self.is_constant, strict=True)
+        }
 
 
+#: The latest for each set of names. Each has fewer constants than the last, so there are few.
 _shapes: WeakValueDictionary[tuple[str, ...], _Shape] = WeakValueDictionary()
 
 
 class Ad:
-    __slots__ = ("index", "shape", "texts")
+    __slots__ = ("_shape", "_texts")
 
     def __init__(self, draft: Draft) -> None:
         names, texts = zip(*draft.values(), strict=True) if draft else ((), ())
         shape = _shapes.get(names)
-        if shape is None:
-            shape = _shapes[names] = _Shape(draft, names)
-        self.shape, self.index = shape, shape.index
-        self.texts: tuple[str, ...] = texts
+        if shape is None or tuple(compress(texts, shape.is_constant)) != shape.constants:
+            shape = _shapes[names] = _Shape(draft, names, texts, shape)
+        self._shape = shape
+        self._texts: tuple[str, ...] = tuple(compress(texts, shape.varies))
 
     def text(self, lower_name: str) -> str | None:
-        place = self.index.get(lower_name)
-        return None if place is None else self.texts[place]
+        slot = self._shape.slots.get(lower_name)
+        return self._texts[slot] if isinstance(slot, int) else slot
 
     def draft(self) -> Draft:
-        return dict(zip(self.index, zip(self.shape.names, self.texts, strict=True), strict=True))
+        shape, texts = self._shape, self._texts
+        return {
+            lower: (name, texts[slot] if isinstance(slot, int) else slot)
+            for name, (lower, slot) in zip(shape.names, shape.slots.items(), strict=True)
+        }
 
 
 EMPTY = Ad({})
@@ -113,16 +134,12 @@ class JobAd(NamedTuple):
 
     @property
     def status(self) -> Status:
-        return _STATUSES.get(self.text("jobstatus"), Status.unknown)
+        return status_of(self.text("jobstatus"))
 
     def text(self, name: str) -> str | None:
         """An attribute's expression, as it is written."""
         name = name.lower()
-        if (place := self.own.index.get(name)) is not None:
-            return self.own.texts[place]
-        if (place := self.cluster.index.get(name)) is not None:
-            return self.cluster.texts[place]
-        return None
+        return self.own.text(name) or self.cluster.text(name)
 
     def string(self, name: str) -> str | None:
         """An attribute's value if it is a string literal, and so never an expression's text."""

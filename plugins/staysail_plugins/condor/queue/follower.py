@@ -94,7 +94,9 @@ async def absorb(
         stage: Stage = {}
         for _ in table.prepare(edits, stage):
             await trio.lowlevel.checkpoint()
-        if (changes := table.commit(stage)) and listener:
+        if listener is None:
+            table.load(stage)
+        elif changes := table.commit(stage):
             await listener.changed(changes)
 
 

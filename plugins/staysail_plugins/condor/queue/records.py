@@ -13,7 +13,6 @@ above this module ever holds one.
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from ..secrets import is_secret, scrub
 
@@ -22,19 +21,16 @@ NEW, DESTROY, CHANGE = 101, 102, 103
 
 _KEY = re.compile(rb"(\d{1,10})\.(-?\d{1,10})")
 _NAME = re.compile(rb"[^\x00-\x20\x7f]+")
+_NO_ID = 2**31
 _CACHED, _CACHED_BYTES = 20_000, 1024
 
 #: A name in lower case, then the name as it was written and its expression, or None to unset it.
 Setting = tuple[str, tuple[str, str] | None]
 
 
-class Edit(NamedTuple):
-    """Neighbouring records about one ad. ``proc`` is -1 for a cluster's ad."""
-
-    action: int
-    cluster: int
-    proc: int
-    settings: list[Setting]
+#: Neighbouring records about one ad: the action, its cluster, its proc (-1 for a cluster's ad),
+#: and what they set. A plain tuple, which is several times quicker to make than a named one.
+Edit = tuple[int, int, int, list[Setting]]
 
 
 class DamageError(Exception):
@@ -80,14 +76,14 @@ class Parser:
         known, number = self._settings, self.lines
         edits = [] if self._open is None else self._open
         # While lines begin with this, they set attributes of the ad that the last one was about.
-        prefix, skip = b"\n", 0
+        prefix, skip = b"\n", 1
         settings: list[Setting] = []
         for line in lines:
             number += 1
             start, position = position, position + len(line) + 1
             try:
-                if line.startswith(prefix):
-                    if setting := known.get(line[skip:]) or self._setting(line[skip:]):
+                if line[:skip] == prefix:
+                    if setting := known.get(text := line[skip:]) or self._setting(text):
                         settings.append(setting)
                     continue
                 if number == 1:
@@ -97,7 +93,7 @@ class Parser:
                 if code in (b"103", b"101", b"104", b"102"):
                     edits.append(edit := self._edit(code, words))
                     prefix = b"\n" if code == b"102" else b"103 %b " % words[1]
-                    skip, settings = len(prefix), edit.settings
+                    skip, settings = len(prefix), edit[3]
                     if self.singly and self._open is None:
                         self.offset = position
                         yield edits
@@ -120,7 +116,8 @@ class Parser:
                     self._header(line.split())
                 elif words:
                     raise ValueError("it does not begin with a record type, 101 to 107")
-                self.recognised |= bool(words)
+                if words:
+                    self.recognised = True
             except ValueError as error:
                 damage = DamageError(number, str(error))
                 if self._open is None:
@@ -144,16 +141,19 @@ class Parser:
 
     def _edit(self, code: bytes, words: list[bytes]) -> Edit:
         key = _KEY.fullmatch(words[1]) if len(words) > 1 else None
-        if key is None or max(int(key[1]), int(key[2])) >= 2**31:
+        cluster, proc = (int(key[1]), int(key[2])) if key else (_NO_ID, 0)
+        if cluster >= _NO_ID or proc >= _NO_ID:
             raise ValueError(f"record {code.decode()} needs a job's id, such as 12.0")
+        if code == b"101":
+            return NEW, cluster, proc, []
+        if code == b"102":
+            return DESTROY, cluster, proc, []
         rest = words[2] if len(words) > 2 else b""
-        settings: list[Setting] = []
         if code == b"103":
-            if setting := self._settings.get(rest) or self._setting(rest):
-                settings.append(setting)
-        elif code == b"104" and (name := self._name(rest.strip())):
-            settings.append((name[0], None))
-        return Edit(min(int(code), CHANGE), int(key[1]), int(key[2]), settings)
+            setting = self._settings.get(rest) or self._setting(rest)
+        else:
+            setting = (name[0], None) if (name := self._name(rest.strip())) else None
+        return CHANGE, cluster, proc, [setting] if setting else []
 
     def _name(self, word: bytes) -> tuple[str, str] | None:
         if word not in self._names:
@@ -169,11 +169,11 @@ class Parser:
         words = text.split(None, 1)
         if len(words) < 2:
             raise ValueError("record 103 needs a name and a value")
-        if b"\0" in text:
+        if 0 in text:
             raise ValueError("it holds a NUL byte")
-        if (name := self._name(words[0])) is None:
+        if (name := self._names.get(words[0]) or self._name(words[0])) is None:
             return None
-        setting = name[0], (name[1], scrub(words[1].rstrip().decode(errors="surrogateescape")))
+        setting = name[0], (name[1], scrub(words[1].rstrip().decode("utf-8", "surrogateescape")))
         if len(text) <= _CACHED_BYTES:
             if len(self._settings) >= _CACHED:
                 self._settings.clear()

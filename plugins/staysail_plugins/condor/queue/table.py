@@ -1,18 +1,21 @@
 """The jobs that a run of transactions leaves, with their totals and submissions. No I/O."""
 
+import heapq
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .ads import EMPTY, Ad, JobAd, Status
+from .ads import EMPTY, Ad, JobAd, Status, status_of
 from .records import DESTROY, NEW, Edit
 
 _STRIDE = 500
+#: A cluster's ad is numbered as its job -1 would be. ``~number & _CLUSTER`` is true of jobs only.
+_CLUSTER = 0xFFFFFFFF
 _GROUPING = "submission", "dagmanjobid"
 _memberships = itertools.count()
-#: What a transaction makes of each ad that it touches, by cluster and proc. None if it is gone.
-Stage = dict[tuple[int, int], Ad | None]
+#: What a transaction makes of each ad that it touches, by number. None if it is gone.
+Stage = dict[int, Ad | None]
 #: A Submission attribute, or else the cluster that stands for one.
 Label = str | int
 
@@ -25,40 +28,43 @@ class Change(NamedTuple):
     after: Status | None
 
 
-class Cluster:
-    __slots__ = ("ad", "jobs")
-
-    def __init__(self) -> None:
-        self.ad: Ad | None = None
-        self.jobs: dict[int, Ad] = {}
-
-
 class Table:
     """``earlier`` is the table that this will replace. It lends the ads that have not changed, so
     that reading a compacted queue does not double the memory.
     """
 
     def __init__(self, earlier: "Table | None" = None) -> None:
-        self.totals: Counter[Status] = Counter()
         self.earlier = earlier
         #: New whenever a job comes, goes or moves to another submission. No two tables share one.
         self.membership = next(_memberships)
-        self._clusters: dict[int, Cluster] = {}
+        self._ads: dict[int, Ad] = {}
+        # One more than each cluster's highest proc. A set of its jobs would take 200 bytes.
+        self._spans: dict[int, int] = {}
+        self._totals: Counter[Status] | None = None
         self._order: tuple[int, list[int]] = -1, []
 
     def job(self, number: int) -> JobAd | None:
-        cluster = self._clusters.get(number >> 32)
-        if cluster and (own := cluster.jobs.get(number)):
-            return JobAd(number, own, cluster.ad or EMPTY)
+        if own := self._ads.get(number):
+            return JobAd(number, own, self._ads.get(number | _CLUSTER, EMPTY))
         return None
 
     def order(self) -> list[int]:
         """The jobs' numbers, ascending. A change makes a new list, so this may be kept."""
         if self._order[0] != self.membership:
-            numbers = [n for cluster in self._clusters.values() for n in cluster.jobs]
-            numbers.sort()
-            self._order = self.membership, numbers
+            self._order = self.membership, sorted(n for n in self._ads if ~n & _CLUSTER)
         return self._order[1]
+
+    @property
+    def totals(self) -> Counter[Status]:
+        if self._totals is None:
+            ads, self._totals = self._ads, Counter()
+            texts = Counter(
+                ads[n].text("jobstatus") or ads.get(n | _CLUSTER, EMPTY).text("jobstatus")
+                for n in self.order()
+            )
+            for text, count in texts.items():
+                self._totals[status_of(text)] += count
+        return self._totals
 
     def label(self, job: JobAd) -> Label:
         """The submission that a job is in. A DAG's nodes are in that of their DAGMan job."""
@@ -73,23 +79,19 @@ class Table:
             job = manager
         return job.number >> 32
 
-    def _ad(self, cluster: int, proc: int) -> Ad | None:
-        if (found := self._clusters.get(cluster)) is None:
-            return None
-        return found.ad if proc < 0 else found.jobs.get(cluster << 32 | proc)
-
     def prepare(self, edits: list[Edit], stage: Stage) -> Iterator[None]:
         """Work a transaction out into ``stage``, unseen by readers. It yields to let them in."""
+        ads, lent = self._ads, self.earlier._ads if self.earlier else {}
         for count, (action, cluster, proc, settings) in enumerate(edits, 1):
             if count % _STRIDE == 0:
                 yield
             # Cluster 0 has the header and the owners. Below -1 are private ads and job sets.
             if cluster == 0 or proc < -1:
                 continue
-            key = cluster, proc
-            ad = stage[key] if key in stage else self._ad(cluster, proc)
+            number = cluster << 32 | proc & _CLUSTER
+            ad = stage[number] if number in stage else ads.get(number)
             if action == DESTROY:
-                stage[key] = None
+                stage[number] = None
             elif ad or action == NEW:
                 draft = ad.draft() if ad else {}
                 for name, setting in settings:
@@ -97,54 +99,68 @@ class Table:
                         draft[name] = setting
                     else:
                         draft.pop(name, None)
-                same = self.earlier._ad(cluster, proc) if self.earlier else None
-                stage[key] = same if same and same.draft() == draft else Ad(draft)
+                same = lent.get(number)
+                stage[number] = same if same and same.draft() == draft else Ad(draft)
+
+    def load(self, stage: Stage) -> None:
+        """``commit`` for a table whose changes nobody wants to hear of. It is much quicker."""
+        self._store(stage)
+        self._totals, self.membership = None, next(_memberships)
+
+    def _store(self, stage: Stage) -> None:
+        ads, spans = self._ads, self._spans
+        for number, ad in stage.items():
+            if ad:
+                ads[number] = ad
+                if spans.get(number >> 32, 0) <= (proc := number & _CLUSTER) < _CLUSTER:
+                    spans[number >> 32] = proc + 1
+            else:
+                ads.pop(number, None)
+        for number, ad in stage.items():
+            if not ad and not ~number & _CLUSTER:
+                if not any(n in ads for n in self._candidates(number)):
+                    spans.pop(number >> 32, None)
+
+    def _reaches_jobs(self, number: int, ad: Ad | None) -> bool:
+        """Whether a cluster's new ad can change the status or submission of jobs that exist."""
+        was, ad = self._ads.get(number, EMPTY), ad or EMPTY
+        return any(was.text(name) != ad.text(name) for name in ("jobstatus", *_GROUPING))
+
+    def _candidates(self, cluster: int) -> Iterable[int]:
+        """Numbers among which are all the jobs of the cluster that has this number."""
+        span = self._spans.get(cluster >> 32, 0)
+        if span <= len(self._ads):
+            return range(cluster - _CLUSTER, cluster - _CLUSTER + span)
+        return [n for n in self._ads if n | _CLUSTER == cluster and n != cluster]
 
     def commit(self, stage: Stage) -> list[Change]:
         """Make a prepared transaction visible, all at once."""
-        before: dict[int, JobAd | None] = {}
-        for (number, proc), ad in stage.items():
-            if proc >= 0:
-                before[number << 32 | proc] = self.job(number << 32 | proc)
-            elif (cluster := self._clusters.get(number)) and _matters(cluster.ad, ad):
-                before.update((job, self.job(job)) for job in cluster.jobs)
-        for (number, proc), ad in stage.items():
-            cluster = self._clusters.get(number) or self._clusters.setdefault(number, Cluster())
-            if proc < 0:
-                cluster.ad = ad
-            elif ad:
-                cluster.jobs[number << 32 | proc] = ad
-            else:
-                cluster.jobs.pop(number << 32 | proc, None)
-            if not cluster.ad and not cluster.jobs:
-                del self._clusters[number]
-        changes = []
+        totals, changes = self.totals, []
+        before = {number: self.job(number) for number in stage if ~number & _CLUSTER}
+        for number, ad in stage.items():
+            if not ~number & _CLUSTER and self._reaches_jobs(number, ad):
+                before.update((n, job) for n in self._candidates(number) if (job := self.job(n)))
+        self._store(stage)
         for number, old in before.items():
             new = self.job(number)
             if not old or not new or any(old.text(n) != new.text(n) for n in _GROUPING):
                 self.membership = next(_memberships)
-            was, now = old.status if old else None, new.status if new else None
-            if was is not now and (job := new or old):
-                changes.append(Change(job, was, now))
-                if was:
-                    self.totals[was] -= 1
-                if now:
-                    self.totals[now] += 1
+            previous, status = old.status if old else None, new.status if new else None
+            if previous is not status and (job := new or old):
+                changes.append(Change(job, previous, status))
+                if previous:
+                    totals[previous] -= 1
+                if status:
+                    totals[status] += 1
         return changes
-
-
-def _matters(old: Ad | None, new: Ad | None) -> bool:
-    """Whether a change to a cluster's ad can change its jobs' status or submission."""
-    old, new = old or EMPTY, new or EMPTY
-    return any(old.text(name) != new.text(name) for name in ("jobstatus", *_GROUPING))
 
 
 def differences(earlier: Table, later: Table) -> Iterator[list[Change]]:
     """The true changes of state between two tables, in short runs that may be empty."""
-    numbers = sorted({*earlier.order(), *later.order()})
-    for start in range(0, len(numbers), _STRIDE):
+    numbers = (n for n, _ in itertools.groupby(heapq.merge(earlier.order(), later.order())))
+    while run := list(itertools.islice(numbers, _STRIDE)):
         changes = []
-        for number in numbers[start : start + _STRIDE]:
+        for number in run:
             old, new = earlier.job(number), later.job(number)
             # A queue that is begun afresh uses the same ids for other jobs.
             if old and new and old.text("globaljobid") == new.text("globaljobid"):
