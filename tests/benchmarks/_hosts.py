@@ -122,6 +122,3 @@ def rapid_rounds(url: str, rounds: int, *, seed: int) -> Iterator[tuple[str, End
             delay = 0.0 if number < 2 else 0.0002 * 1000 ** rng.random()
             with Host(url, state, role, delay) as host:
                 yield f"{role} after {delay * 1000:.2f} ms", host.ending()
-
-
-state_folder = short_folder

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks import Figure
-from benchmarks._hosts import Ending, Host, state_folder
+from benchmarks._hosts import Ending, Host
 from support.brokers import short_folder
 from support.rabbitmq import RabbitMQ
 
@@ -31,8 +31,8 @@ def _exit(host: Host, events: int, *, close_first: bool) -> tuple[Ending, float]
 def _pair(node: RabbitMQ, events: int, order: tuple[bool, bool]) -> list[tuple[Ending, float]]:
     """The exit with the agent open, then the one with it closed."""
     with (
-        state_folder() as one,
-        state_folder() as other,
+        short_folder() as one,
+        short_folder() as other,
         Host(node.url(), one) as first,
         Host(node.url(), other) as second,
     ):

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks import Figure
-from benchmarks._hosts import state_folder
 from staysail.testing import Hub
+from support.brokers import short_folder
 from support.sidecars import EXITED, STARTED, Sidecar
 from support.site import Site
 
@@ -17,7 +17,7 @@ ROUNDS = 10
 
 
 def _exit_ms(hub: Hub, *, frozen: bool) -> float:
-    with state_folder() as state, Site(hub) as site:
+    with short_folder() as state, Site(hub) as site:
         side = Sidecar(site, "sleep", "999", env={"STAYSAIL_STATE_DIR": str(state)})
         pid = side.event(STARTED)["pid"]
         with hub.frozen() if frozen else contextlib.nullcontext():
@@ -29,7 +29,7 @@ def _exit_ms(hub: Hub, *, frozen: bool) -> float:
 
 def _is_delivered(hub: Hub) -> bool:
     """The command ends at once, so the sidecar may still be connecting."""
-    with state_folder() as state, Site(hub) as site, site.console().events(schema=EXITED) as events:
+    with short_folder() as state, Site(hub) as site, site.console().events(schema=EXITED) as events:
         Sidecar(site, "true", env={"STAYSAIL_STATE_DIR": str(state)}).process.wait()
         with contextlib.suppress(TimeoutError):
             return getattr(events.receive(2), "schema", "") == EXITED

@@ -13,7 +13,6 @@ from statistics import median
 import psutil
 
 from benchmarks import Figure
-from benchmarks._hosts import state_folder
 from staysail.testing import Hub
 from support.brokers import short_folder
 from support.sidecars import EXITED, STARTED, Sidecar, is_gone
@@ -41,7 +40,7 @@ def _descriptors(process: psutil.Process) -> int:
 
 
 def run() -> Iterator[Figure]:
-    with short_folder() as folder, state_folder() as state, Hub() as hub, Site(hub) as site:
+    with short_folder() as folder, short_folder() as state, Hub() as hub, Site(hub) as site:
         (config := folder / "side.toml").write_text(CONFIG)
         side = Sidecar(site, "--config", config, env={"STAYSAIL_STATE_DIR": str(state)})
         process, delays, lost = psutil.Process(side.process.pid), [], 0

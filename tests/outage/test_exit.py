@@ -1,7 +1,8 @@
 """A host ends with its own status whatever the broker does. ``make bench`` times the same."""
 
-from benchmarks._hosts import NAME, Host, absent_broker, rapid_rounds, state_folder
+from benchmarks._hosts import NAME, Host, absent_broker, rapid_rounds
 from staysail.console import EventRecord, connect
+from support.brokers import short_folder
 
 ROUNDS = 6
 
@@ -12,7 +13,7 @@ def unclean_rounds(url, seed):
 
 def test_exit_leaves_a_frozen_broker_and_the_next_start_delivers_what_was_pending(broker):
     count = 20_000  # many batches, so that exit finds the publisher in the middle of its work
-    with state_folder() as state:
+    with short_folder() as state:
         with Host(broker.url, state) as host:
             host.await_link()
             with broker.frozen():
@@ -30,7 +31,7 @@ def test_exit_leaves_a_frozen_broker_and_the_next_start_delivers_what_was_pendin
 
 
 def test_exit_is_clean_when_the_broker_has_just_died(hub):
-    with state_folder() as state, Host(hub.url, state) as host:
+    with short_folder() as state, Host(hub.url, state) as host:
         host.await_link()
         hub.kill()
         host.ask("emit 100")
