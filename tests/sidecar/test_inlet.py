@@ -116,6 +116,8 @@ def test_a_bad_line_is_refused_with_its_cause_and_the_next_is_served(agent, hub_
         ({"event": "acme.x", "value": {}}, "bad-request", "try 'values'"),
         ({"event": "acme.x", "severity": ["loud"]}, "bad-request", "not a severity"),
         ({"event": "acme x"}, "bad-request", "joined by dots"),
+        ({"event": "acme\0"}, "bad-request", "cannot be a schema name"),
+        ({"object": "\ud800"}, "bad-request", "cannot be a schema name"),
         ({"event": "acme.x", "values": {"a-b": 1}}, "bad-request", "must be an identifier"),
         ({"event": "acme.x", "values": {"n": 2**70}}, "bad-request", "64 bits"),
         ({"event": "acme.x", "v": 2}, "bad-version", "version 1"),

@@ -14,6 +14,7 @@ from .._amqp.url import hub_path
 from .._errors import ConfigError, RefusedError
 from .._hosting.agent import Agent
 from .._hub.listening import listen_unix
+from .._runtime.log import logger
 from .._threads import wait_for_result
 from .inlet_requests import VERSION, Requests, parse
 
@@ -92,6 +93,8 @@ async def serve_inlet(
             with contextlib.suppress(trio.BrokenResourceError):
                 async with stream:
                     await _serve(agent, requests, stream)
+        except Exception:  # whatever a client sends, the sidecar and its command must live
+            logger.exception("a bug in Staysail:")
         finally:
             room.release()
 

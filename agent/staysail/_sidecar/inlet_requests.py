@@ -75,6 +75,8 @@ class Requests:
         kind = "event" if "event" in request else "object"
         if not isinstance(schema := request.get(kind), str):
             raise RefusedError("bad-request", 'give "event" or "object", with a schema name')
+        if not schema.isprintable():
+            raise RefusedError("bad-request", f"{schema[:100]!r} cannot be a schema name")
         for name in request.keys() - _KEYS[kind]:
             near = difflib.get_close_matches(name, _KEYS[kind], 1)
             hint = f"try {near[0]!r}" if near else 'fields belong under "values"'
