@@ -111,6 +111,16 @@ def test_a_reused_pid_is_not_the_daemon(scene, tmp_path, monkeypatch):
             locate()
 
 
+async def test_a_reload_remembers_which_process_a_pid_meant(scene, monkeypatch):
+    pid = scene.start().pid
+    async with scene.watching(pid=pid):
+        await scene.daemon(pid=pid)
+    stat = procfs.stat(pid)
+    monkeypatch.setattr(procfs, "stat", lambda _: stat._replace(start=stat.start + 1))
+    async with scene.watching(pid=pid, interval=0.06):
+        await scene.finding("down-daemon", saying="now belongs to another process")
+
+
 async def test_a_process_that_proc_hides_is_unknown_and_not_down(scene, monkeypatch):
     def forbid(pid, number):
         raise PermissionError

@@ -3,6 +3,7 @@ import random
 import shutil
 import threading
 
+import psutil
 import pytest
 
 from staysail import FailedError
@@ -11,6 +12,7 @@ from staysail_plugins.process import files, following, logs
 from staysail_plugins.process.following import MAX_LINE, Follower
 from staysail_plugins.process.model import Daemon
 from staysail_plugins.process.settings import LogSettings
+from support.waiting import PATIENCE
 
 
 @pytest.fixture
@@ -110,7 +112,8 @@ def test_matches_over_the_rate_are_counted_and_silence_no_other_pattern(scene):
 PATTERN = {"name": "died", "regex": r"job (?P<job>\d+) died(?P<why> .*)?", "severity": "error"}
 
 
-async def test_patterns_become_events_and_a_fifo_is_a_finding(scene, log):
+async def test_patterns_become_events_and_a_fifo_is_a_finding(scene, log, monkeypatch):
+    monkeypatch.setattr(logs, "_HANDOVER", 0.01)
     os.mkfifo(log)
     async with scene.watching(pid=os.getpid(), log=[{"path": str(log), "pattern": [PATTERN]}]):
         await scene.finding("unreadable-log", "d/d.log", saying="Not a regular file")
@@ -124,7 +127,27 @@ async def test_patterns_become_events_and_a_fifo_is_a_finding(scene, log):
         (event,) = await scene.until(lambda: scene.agent.events("process.log_match"))
     assert (event.severity, event.values["line"]) == ("error", "job 7 died")
     assert event.values["groups"] == {"job": "7"}
-    await scene.until(lambda: "staysail-follow" not in str(threading.enumerate()))
+    await scene.until(lambda: str(log) not in str(psutil.Process().open_files()))
+
+
+async def test_a_reload_neither_loses_nor_repeats_a_line(scene, log, monkeypatch):
+    def jobs():
+        return [each["groups"]["job"] for each in scene.events("process.log_match")]
+
+    monkeypatch.setattr(logs, "_HANDOVER", PATIENCE)
+    daemon = {"pid": os.getpid(), "log": [{"path": str(log), "pattern": [PATTERN]}]}
+    append(log, b"job 0 died\n")
+    async with scene.watching(**daemon):
+        await scene.daemon(logs={"d.log": "ok"})
+        append(log, b"job 1 died\n")
+    await scene.until(jobs)
+    append(log, b"job 2 died\n")
+    log.rename(f"{log}.1")
+    append(log, b"job 3 died\n")
+    async with scene.watching(**daemon, interval=0.06):
+        await scene.until(lambda: "3" in jobs())
+        monkeypatch.setattr(logs, "_HANDOVER", 0.01)
+    assert jobs() == ["1", "2", "3"]
 
 
 async def test_a_log_on_a_dead_mount_is_a_finding(scene, log, monkeypatch):

@@ -8,6 +8,7 @@ from typing import TypeVar
 import trio
 
 import staysail
+from staysail import FailedError
 
 from . import files, procfs
 from .lanes import Lane
@@ -81,15 +82,19 @@ class Daemon(staysail.Managed, schema="process.daemon"):
         if not log and len(self._logs) == 1:
             (log,) = self._logs
         if log not in self._logs:
-            raise ValueError(
-                f"there is no log {log!r}; there are: {', '.join(self._logs) or 'none'}"
-            )
+            known = ", ".join(self._logs) or "none"
+            raise FailedError("bad-argument", f"there is no log {log!r}; there are: {known}")
         if not 1 <= lines <= files.MAX_TAIL_LINES:
-            raise ValueError(f"lines is from 1 to {files.MAX_TAIL_LINES}, not {lines}")
+            raise FailedError(
+                "bad-argument", f"lines is from 1 to {files.MAX_TAIL_LINES}, not {lines}"
+            )
         path, lane = self._logs[log]
         with trio.move_on_after(_TAIL_DEADLINE):
-            return await lane.run(files.tail, path, lines)
-        raise TimeoutError(f"reading {path} took over {_TAIL_DEADLINE:g} s")
+            try:
+                return await lane.run(files.tail, path, lines)
+            except OSError as error:
+                raise FailedError("unreadable-log", files.explain(error)) from None
+        raise FailedError("unreadable-log", f"reading {path} took over {_TAIL_DEADLINE:g} s")
 
 
 class Started(staysail.Event, schema="process.daemon_started"):

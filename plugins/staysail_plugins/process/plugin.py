@@ -1,5 +1,6 @@
 """The plugin: one watcher for each configured daemon."""
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,10 @@ from .locating import Locate, Names, locator
 from .model import Daemon
 from .settings import DaemonSettings, Settings
 from .watcher import watch
+
+#: A reload makes a new plugin, which must know which process each pid and pid file meant.
+_known: weakref.WeakKeyDictionary[staysail.Agent, dict[int | str, Locate]]
+_known = weakref.WeakKeyDictionary()
 
 
 class _Watch(staysail.Plugin):
@@ -32,7 +37,11 @@ class ProcessPlugin(staysail.Plugin):
 
     async def run(self, agent: staysail.Agent) -> None:
         agent.declare(Daemon)
-        names = Names()
+        names, before = Names(), _known.get(agent, {})
+        known = _known[agent] = {}
         async with trio.open_nursery() as nursery:
             for daemon in self._daemons:
-                nursery.start_soon(_Watch(daemon, locator(daemon, names)).run, agent)
+                locate = locator(daemon, names)
+                if found_by := daemon.pid or daemon.pid_file:
+                    locate = known[found_by] = before.get(found_by, locate)
+                nursery.start_soon(_Watch(daemon, locate).run, agent)

@@ -15,7 +15,7 @@ from .health import Health, next_beat
 from .identity import Handle, signal_name
 from .lanes import Lane, Offload
 from .locating import Absent, Locate
-from .logs import LogThread
+from .logs import LogWatch
 from .model import Daemon, Exited, LogMatch, LogOverflow, Started
 from .settings import DaemonSettings, WatchSettings
 
@@ -26,6 +26,8 @@ _LOCATE_DEADLINE = 5.0
 _PID_FILE_EVERY = 6
 #: The exit status can be read once the parent has reaped, which a healthy one does at once.
 _REAP_WAIT = 0.02
+#: How long the watch of one's own child waits, when cancelled, for the last lines of its logs.
+_LAST_LINES_WAIT = 0.5
 
 
 async def watch(
@@ -165,7 +167,7 @@ class _Watcher:
 
     async def _follow_logs(self) -> None:
         threads = {
-            log.label: LogThread(self._agent, self._daemon, log, self._health.period)
+            log.label: LogWatch(self._agent, self._daemon, log, self._health.period)
             for log in self._settings.log
             if log.pattern
         }
@@ -182,6 +184,9 @@ class _Watcher:
             for label, thread in threads.items():
                 thread.stop()
                 self._agent.clear_finding("unreadable-log", subject=f"{self._name}/{label}")
+            with trio.move_on_after(0 if self._foreign else _LAST_LINES_WAIT, shield=True):
+                while any(thread.reading for thread in threads.values()):
+                    await trio.sleep(0.002)
 
     def _show_log(self, label: str, state: str, faulty: bool) -> None:
         if self._daemon.logs.get(label) == state:
