@@ -1,11 +1,15 @@
 """A sidecar delivers what dead processes left, and leaves it for their restart too."""
 
+import subprocess
+import sys
+
 import trio
 
 from staysail._journal.formats import write_label
 from staysail._sidecar.relay import relay_once
 from support.acme import Tick
-from support.daemons import Daemon
+from support.daemons import NO_BROKER, Daemon
+from support.sidecars import Sidecar
 from support.waiting import PATIENCE, take
 
 TICKS = "for n in range({}, {}): agent.emit(Tick(n=n))"
@@ -90,3 +94,27 @@ def test_a_folder_that_cannot_be_relayed_is_a_finding_until_it_can(hub_site, tmp
     about.unlink()
     relay(sidecar, tmp_path)
     assert console.get("staysail.finding").items == []
+
+
+CRASH = f"""
+import os, sys, staysail
+class Crashing(staysail.Event, schema="acme.crashing"): ...
+staysail.start("{NO_BROKER}", name=sys.argv[1], state_dir=sys.argv[2]).emit(Crashing())
+os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_running_sidecar_relays_a_neighbour_and_at_its_end_its_own_command(hub_site, tmp_path):
+    crash, theirs = [sys.executable, "-c", CRASH], tmp_path / "theirs"
+    command = "sh", "-c", 'read _; exec "$@"', "-", *crash, "own", theirs
+    side = Sidecar(hub_site, *command, env={"STAYSAIL_RELAY": str(theirs)}, stdin=subprocess.PIPE)
+
+    with hub_site.console().events(schema="acme.*", from_start=True) as events:
+        subprocess.run([*crash, "neighbour", theirs], capture_output=True)
+        (first,) = take(events, 1)
+        side.process.stdin.close()
+        assert side.status == 128 + 9
+        side.revive()  # which relays nothing itself
+        (second,) = take(events, 1)
+
+    assert [(e.agent, e.relay) for e in (first, second)] == [("neighbour", "side"), ("own", "side")]

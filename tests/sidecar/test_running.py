@@ -3,6 +3,7 @@
 import fcntl
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -27,6 +28,26 @@ while (got := signal.sigwaitinfo(wanted)).si_signo != signal.SIGUSR2:
 """
 #: A child, an orphan and an orphan in a session of its own. All ignore SIGTERM.
 STUBBORN = "trap '' TERM; sleep 999 & (sleep 999 &); (setsid sleep 999 &); echo up; wait"
+_PATCHED = """
+import os, runpy, sys
+from staysail._sidecar import supervisor
+{}
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+#: A process on a dead mount cannot be made without one.
+DEAF_TO_SIGKILL = _PATCHED.format("""
+supervisor._KILL_PATIENCE, kill = 0.1, os.kill
+os.kill = lambda pid, number: number == 9 or kill(pid, number)
+""")
+#: To the supervisor, its deadline for SIGKILL has passed long ago.
+PAUSED_AT_THE_DEADLINE = _PATCHED.format("""
+begin = supervisor.Supervisor._begin_stopping
+def late(self):
+    begin(self)
+    self._kill_at -= 3600
+supervisor.Supervisor._begin_stopping = late
+""")
 
 
 def shell(site, script, *flags, **options):
@@ -130,6 +151,50 @@ def test_a_stop_escalates_takes_the_whole_tree_and_names_its_sender(hub_site):
     assert (exited["stopped_by"], exited["killed"]) == ("signal", True)
 
 
+def test_a_process_that_outlives_sigkill_is_a_finding_that_outlasts_the_sidecar(hub_site):
+    before = [sys.executable, "-c", DEAF_TO_SIGKILL]
+    script = "trap '' TERM; sleep 999 & echo $! up; read _"
+    flags = "--stop-timeout", "0.01"
+    side = shell(hub_site, script, *flags, before=before, stdin=subprocess.PIPE)
+    side.await_text("up")
+    orphan = psutil.Process(int(re.search(r"(\d+) up", side.output)[1]))
+    side.callback(orphan.kill)
+    side.process.stdin.close()
+
+    finding = side.event("staysail.finding_raised")
+
+    assert (finding["code"], finding["evidence"]) == ("unkillable-process", [f"pid {orphan.pid}"])
+    assert side.signal().status == 1
+    assert "unkillable-process: cleared" not in side.output
+
+
+def test_a_sidecar_that_is_paused_past_its_deadline_still_kills(hub_site):
+    before = [sys.executable, "-c", PAUSED_AT_THE_DEADLINE]
+    side = shell(hub_site, STUBBORN, "--stop-timeout", "0.01", before=before)
+    side.await_text("up")
+    tree = eventually(lambda: len(found := descendants(side)) == 4 and found)
+
+    assert side.signal().status == 128 + signal.SIGKILL
+
+    assert all(map(is_gone, tree)) and "unkillable" not in side.output
+
+
+def test_the_last_lines_of_the_commands_log_are_events(hub_site, tmp_path):
+    (config := tmp_path / "side.toml").write_text(
+        """[command]
+        run = ["sh", "-c", "read _; echo FATAL >> log"]
+        log = [{path = "log", pattern = [{name = "fatal", regex = "FATAL"}]}]
+        """
+    )
+    (tmp_path / "log").touch()
+    side = Sidecar(hub_site, "--config", config, stdin=subprocess.PIPE)
+    eventually(lambda: [each["logs"] for each in side.objects("process.daemon")] == [{"log": "ok"}])
+
+    side.process.stdin.close()
+
+    assert side.revive().event("process.log_match")["line"] == "FATAL"
+
+
 def test_what_a_command_leaves_behind_is_stopped_but_not_what_was_there_before(hub_site):
     before = ["sh", "-c", 'sleep 999 & echo $!; exec "$@"', "-"]
     side = shell(hub_site, "setsid sleep 999 & echo $!", before=before)
@@ -196,8 +261,10 @@ def test_operators_stop_start_and_signal_it(hub_site):
     assert side.call("stop") == "died of SIGTERM"  # though it was frozen
 
     assert [(each["state"], each["pid"]) for each in side.objects(COMMAND)] == [("stopped", None)]
-    with pytest.raises(FailedError, match="not running"):
-        side.call("signal", signal="HUP")
+    for method, arguments in (("signal", {"signal": "HUP"}), ("stop", {})):
+        with pytest.raises(FailedError, match="sh is not running") as caught:
+            side.call(method, **arguments)
+        assert caught.value.code == "not-running"
     pid = side.call("start")
     eventually(lambda: [each["pid"] for each in side.objects("process.daemon")] == [pid])
     side.call("stop")

@@ -35,7 +35,9 @@ class PluginState(Managed, schema="staysail.plugin"):
     state: str = prop(default="loading", doc="loading, running or failed")
 
 
-class _Running:
+class RunningPlugin:
+    """One start of one plugin."""
+
     def __init__(self, agent: "Agent", name: str, place: str, settings: Mapping[str, Any]) -> None:
         self._agent, self._place, self.settings = agent, place, settings
         self._owner = Owner(f"plugin-{name}")
@@ -101,6 +103,10 @@ class _Running:
             elif entry.owner is self._owner:
                 self._agent._registry.remove(entry.target)
 
+    def serves(self, settings: Mapping[str, Any] | None) -> bool:
+        """Whether a reload that asks for these settings can leave it as it is."""
+        return self.settings == settings and self.published.state != "failed"
+
     def order_stop(self) -> None:
         self._stopping = True
         if self._token:
@@ -124,7 +130,7 @@ class Plugins:
     def __init__(self, agent: "Agent", wanted: Mapping[str, Mapping[str, Any]]) -> None:
         self._agent = agent
         self._wanted = _located(wanted)
-        self._running: dict[str, _Running] = {}
+        self._running: dict[str, RunningPlugin] = {}
 
     @property
     def names(self) -> Collection[str]:
@@ -133,7 +139,7 @@ class Plugins:
     def start(self) -> None:
         for name, (place, settings) in self._wanted.items():
             if name not in self._running:
-                self._running[name] = _Running(self._agent, name, place, settings)
+                self._running[name] = RunningPlugin(self._agent, name, place, settings)
                 self._running[name].start()
 
     def replace(self, wanted: Mapping[str, Mapping[str, Any]], grace: float) -> None:
@@ -142,7 +148,7 @@ class Plugins:
         outdated = [
             self._running.pop(name)
             for name, each in self._running.copy().items()
-            if each.settings != wanted.get(name) or each.published.state == "failed"
+            if not each.serves(wanted.get(name))
         ]
         deadline = time.monotonic() + grace
         for each in outdated:

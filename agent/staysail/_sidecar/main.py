@@ -23,7 +23,7 @@ from .._amqp.pump import Bell
 from .._errors import ConfigError
 from .._hosting.agent import Agent
 from .._hosting.loops import HostLoop
-from .._hosting.plugins import _Running
+from .._hosting.plugins import RunningPlugin
 from .._runtime.log import logger
 from .._runtime.options import disabled
 from .._schema.classes import Event
@@ -31,7 +31,6 @@ from .._threads import Errands
 from .config import Config, Sources, load
 from .inheritance import Inheritance
 from .inlet import default_socket, serve_inlet
-from .leaving import deliver_last_events
 from .notify import Systemd
 from .output import Output
 from .relay import relay_journals, relay_once
@@ -45,6 +44,8 @@ _LOAD_DEADLINE = 30.0
 _PLUGIN_GRACE = 1.0
 #: How long a stop waits for somebody to read our output, and for the relay's last pass.
 _OUTPUT_GRACE, _RELAY_GRACE = 1.0, 0.5
+#: For the last events to leave. Closing waits 65 ms more, so no broker can cost over 0.15 s.
+_BROKER_GRACE = 0.07
 
 
 class Reloaded(Event, schema="staysail.reloaded", severity="notice"):
@@ -67,9 +68,9 @@ class _Sidecar:
         self._first = self._config = config
         self._errands, self._senders, self._tree = Errands(), Senders(), Tree()
         self._systemd = Systemd(inherited.environment)
-        self._reload_due, self._stop = Bell(), trio.Event()
+        self._reload_due, self._reloaded, self._stop = Bell(), Bell(), trio.Event()
         self._enabled = not disabled()
-        self._watch: _Running | None = None
+        self._watch: RunningPlugin | None = None
         self.agent = Agent(config.agent if self._enabled else None, HostLoop().submit)
         self.agent.declare(StopSignal, Reloaded)
         self._supervisor = config.command and Supervisor(
@@ -82,8 +83,7 @@ class _Sidecar:
                 await self._listen(nursery)
                 self.agent._plugins.replace(self._config.plugins, 0)
                 self._watch_command()
-                relay = functools.partial(relay_journals, self.agent, lambda: self._config.relay)
-                for task in (relay, self._senders.remember, self._keep_reloading):
+                for task in (self._relay, self._senders.remember, self._keep_reloading):
                     nursery.start_soon(_contain, task)
             nursery.start_soon(self._take_signals, signals)
             nursery.start_soon(self._output.copy)
@@ -120,22 +120,26 @@ class _Sidecar:
         if self._supervisor:
             self._supervisor.variables["STAYSAIL_SOCKET"] = path
 
+    async def _relay(self) -> None:
+        while not self._config.relay:
+            await self._reloaded.wait()
+        await relay_journals(self.agent, lambda: self._config.relay)
+
     def _watch_command(self) -> None:
         """Blocks for a moment if it replaces a watch."""
         if not (supervisor := self._supervisor):
             return
         fields = msgspec.structs.asdict(supervisor.settings)
         settings = WatchSettings(**{key: fields[key] for key in WatchSettings.__struct_fields__})
+        orders = {"name": supervisor.published.name, "settings": settings, "locate": supervisor.pid}
         if old := self._watch:
-            if old.settings["settings"] == settings and old.published.state != "failed":
+            if old.serves(orders):
                 return
             old.order_stop()
             old.join(time.monotonic() + _PLUGIN_GRACE)
             old.withdraw()
-        shown = supervisor.published
-        orders = {"name": shown.name, "settings": settings, "locate": lambda: shown.pid}
         place = f"{CommandWatch.__module__}:{CommandWatch.__name__}"
-        self._watch = _Running(self.agent, "[command]", place, orders)
+        self._watch = RunningPlugin(self.agent, "[command]", place, orders)
         self._watch.start()
 
     async def _take_signals(self, signals: Signals) -> None:
@@ -177,6 +181,7 @@ class _Sidecar:
 
     async def _apply(self, config: Config) -> None:
         agent, first, self._config = self.agent, self._first, config
+        self._reloaded.ring()
         if agent._run:
             service = agent._run.service
             service.settings = service.settings._replace(
@@ -198,8 +203,11 @@ class _Sidecar:
         agent.emit(Reloaded(needs_restart=stale))
 
     async def _finish(self) -> None:
-        if self._watch:
-            self._watch.order_stop()
+        if watch := self._watch:
+            watch.order_stop()
+            with contextlib.suppress(OSError):  # no thread to be had
+                # It reads its logs once more, as their last lines may say why the command ended.
+                await Errands().run(lambda: watch.join(time.monotonic() + _PLUGIN_GRACE))
 
         async def limit(scope: trio.CancelScope) -> None:
             await self._stop.wait()
@@ -215,7 +223,8 @@ class _Sidecar:
         if self._config.relay:
             with trio.move_on_after(_RELAY_GRACE), contextlib.suppress(OSError):
                 await relay_once(self.agent, self._config.relay)
-        await deliver_last_events(self.agent)
+        with trio.move_on_after(_BROKER_GRACE):
+            await self.agent.aflush(_BROKER_GRACE)
 
 
 async def _contain(task: Callable[[], Awaitable[None]]) -> None:

@@ -58,4 +58,7 @@ async def relay_journals(agent: Agent, folders: Callable[[], Sequence[str]]) -> 
 
 async def relay_once(agent: Agent, folders: Sequence[str]) -> None:
     """Take what is there now, as when the sidecar is about to end. A flush then sends it."""
+    # A command that crashes at once can end before our own journal is open.
+    while agent._run and not agent._run.service.journal.claimed.is_set():
+        await trio.sleep(0.005)
     await _relays.setdefault(agent, _Relay()).sweep(agent, folders, hurried=True)

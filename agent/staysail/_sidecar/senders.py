@@ -3,6 +3,7 @@
 import contextlib
 import pwd
 import shlex
+import threading
 import time
 from typing import Any
 
@@ -13,7 +14,7 @@ from staysail_plugins.process.masking import mask
 
 from .._schema.classes import Event
 from .._schema.markers import prop
-from .._threads import Errands
+from .._threads import Errands, spawn
 from .signals import Received, name_of
 from .tree import proc_is_ours
 
@@ -52,10 +53,22 @@ class Senders:
         self._began = time.monotonic()
 
     async def remember(self) -> None:
-        while proc_is_ours():
-            with contextlib.suppress(OSError):  # no thread to be had
-                await self._errands.run(self._history.sample)
-            await trio.sleep(_PERIOD)
+        """Until cancelled. The thread lasts, as starting one costs more than a sample does."""
+        cancelled = threading.Event()
+
+        def keep_sampling() -> None:
+            while proc_is_ours() and not cancelled.is_set():
+                self._history.sample()
+                cancelled.wait(_PERIOD - time.monotonic() % _PERIOD)  # on the logs' beat
+
+        try:
+            while True:
+                with contextlib.suppress(RuntimeError):  # no thread to be had
+                    spawn("history", keep_sampling)
+                    await trio.sleep_forever()
+                await trio.sleep(_PERIOD)
+        finally:
+            cancelled.set()
 
     async def describe(self, got: Received) -> StopSignal:
         origin = "process" if got.pid else "outside"

@@ -18,7 +18,7 @@ import trio
 
 from staysail_plugins.process.masking import mask
 
-from .._errors import InvalidValueError, StaysailError
+from .._errors import FailedError
 from .._hosting.agent import Agent
 from .._runtime.log import logger
 from .child import Child
@@ -36,10 +36,7 @@ _STABLE = 10.0
 _LOOPING_AFTER = 5
 #: How long SIGKILL may take before that is a finding.
 _KILL_PATIENCE = 5.0
-
-
-class CommandError(StaysailError):
-    """An operator's order cannot be carried out."""
+_KILL_PAUSE = 0.05
 
 
 class Supervisor:
@@ -70,6 +67,10 @@ class Supervisor:
         self._attempts = self._short_runs = self._status = 0
         agent.declare(Started, Exited)
         self.published = agent.add(Command(self, settings.name))
+
+    def pid(self) -> int | None:
+        """Any thread may ask."""
+        return self.published.pid
 
     async def run(self) -> int:
         """Returns the sidecar's exit status."""
@@ -168,7 +169,8 @@ class Supervisor:
             self._report(child, child.status or 0)
             await self._clear_tree(child)
             nursery.cancel_scope.cancel()
-        self._agent.clear_finding("unkillable-process", subject=self.published.name)
+        if self._tree.is_empty():
+            self._agent.clear_finding("unkillable-process", subject=self.published.name)
 
     def _attempted(self, failure: str) -> None:
         self._failure = failure
@@ -232,11 +234,12 @@ class Supervisor:
         await self._until(lambda: self._kill_at < math.inf)
         await trio.sleep_until(self._kill_at)
         self._killed = True
-        # Again and again, since a process may fork between our look and our signal.
-        while trio.current_time() < self._kill_at + _KILL_PATIENCE:
+        # Again and again, since a process may fork between our look and our signal. Rounds are
+        # counted and not seconds, of which many may pass while we ourselves are paused.
+        for _ in range(round(_KILL_PATIENCE / _KILL_PAUSE)):
             child.signal(signal.SIGKILL)
             self._tree.signal_all(child.group, signal.SIGKILL)
-            await trio.sleep(0.05)
+            await trio.sleep(_KILL_PAUSE)
         self._agent.raise_finding(
             "unkillable-process",
             f"processes of {self.published.name} have outlived SIGKILL by {_KILL_PATIENCE:g} s",
@@ -317,7 +320,7 @@ class Supervisor:
 
     def _check_not_ending(self) -> None:
         if self._ending:
-            raise CommandError("the sidecar is ending")
+            raise FailedError("ending", "the sidecar is ending")
 
     async def start(self) -> int:
         self._check_not_ending()
@@ -333,17 +336,24 @@ class Supervisor:
                 )
             )
             self._check_not_ending()
-            if self._failure or not self._wanted:
-                raise CommandError(self._failure or "another operator has stopped it")
+            if self._failure:
+                raise FailedError("cannot-start", self._failure)
+            if not self._wanted:
+                raise FailedError("overruled", "another operator has stopped it")
         assert self._child
         return self._child.pid
 
+    def _not_running(self) -> FailedError:
+        return FailedError("not-running", f"{self.published.name} is not running")
+
     async def stop(self) -> str:
+        if self.published.state == "stopped" and not self._wanted:
+            raise self._not_running()
         self._wanted = self._asked = False
         self._order_stop("operator", number_of(self.settings.stop_signal))
         await self._until(lambda: self._wanted or self.published.state == "stopped")
         if self._wanted:
-            raise CommandError("another operator has started it again")
+            raise FailedError("overruled", "another operator has started it again")
         return self.published.last_exit
 
     async def restart(self) -> int:
@@ -355,15 +365,18 @@ class Supervisor:
         try:
             number = number_of(name)
         except ValueError as error:
-            raise InvalidValueError(str(error)) from None
+            raise FailedError("bad-argument", str(error)) from None
         if not (child := self._alive()):
-            raise CommandError(f"{self.published.name} is not running")
-        os.kill(child.pid, number)
+            raise self._not_running()
+        try:
+            os.kill(child.pid, number)
+        except PermissionError:
+            raise FailedError("not-permitted", f"pid {child.pid} is another user's") from None
         return child.pid
 
     def tail(self, lines: int) -> list[str]:
         if not 1 <= lines <= MAX_LINES:
-            raise InvalidValueError(f"lines must be from 1 to {MAX_LINES:,}")
+            raise FailedError("bad-argument", f"lines must be from 1 to {MAX_LINES:,}")
         if not self.settings.last_lines:
-            raise CommandError("the output is private, as last_lines is 0")
+            raise FailedError("private", "the output is private, as last_lines is 0")
         return self._output.last_lines(lines)
