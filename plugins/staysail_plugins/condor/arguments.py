@@ -11,6 +11,7 @@ from staysail import FailedError
 from . import secrets
 
 MAX_TEXT = 65_536
+MAX_REASON = 1000
 _KEYWORDS = {"error", "false", "is", "isnt", "parent", "true", "undefined", "my", "target"}
 #: Who a job is and whose. The old plugins also refused to change Submission.
 IDENTITY = {"owner", "user", "osuser", "ntdomain", "clusterid", "procid", "globaljobid"}
@@ -49,6 +50,11 @@ def job_text(what: str, text: str, most: int = MAX_TEXT) -> str:
     if "$$(" in text:
         raise _bad(what, "HTCondor would evaluate the $$( in it")
     return line(what, text, most)
+
+
+def reason(text: str) -> str:
+    """The schedd puts quotes round a hold's reason and escapes none, so one would end the text."""
+    return job_text("reason", text, MAX_REASON).replace('"', "'")
 
 
 def job_id(text: str) -> str:

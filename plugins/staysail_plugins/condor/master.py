@@ -34,6 +34,7 @@ class Master(MasterFields, Controlled, schema="condor.master"):
         lifelines = {"MASTER"}
         if os.getppid() == view.pid("MASTER"):
             ours = (sys.executable, sys.argv[0])
+            lifelines.add("STAYSAIL")
             lifelines.update(name for name in view.subsystems if view.config.get(name) in ours)
         choices = [name for name in view.subsystems if name not in lifelines]
         if self._local and subsystem not in choices:

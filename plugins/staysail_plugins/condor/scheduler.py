@@ -9,7 +9,6 @@ from .control import Controlled
 from .model import SchedulerFields
 from .settings import SCHEDULING
 
-MAX_REASON = 1000
 _REASON = "by an operator, through Staysail"
 
 
@@ -111,7 +110,7 @@ class Scheduler(SchedulerFields, Controlled, schema="condor.scheduler"):
         return await self._edit(chosen, name, value, dry_run, "no job matches the constraint")
 
     async def _act_on_one(self, action: str, id: str, reason: str) -> None:
-        id, reason = arguments.job_id(id), arguments.job_text("reason", reason, MAX_REASON)
+        id, reason = arguments.job_id(id), arguments.reason(reason)
         await self._run("jobs.act_on_one", action=action, id=id, reason=reason)
 
     async def _act(self, action: str, constraint: str, reason: str, dry: bool) -> dict[str, Any]:
@@ -119,7 +118,7 @@ class Scheduler(SchedulerFields, Controlled, schema="condor.scheduler"):
             "jobs.act",
             action=action,
             constraint=arguments.constraint(constraint),
-            reason=arguments.job_text("reason", reason, MAX_REASON),
+            reason=arguments.reason(reason),
             dry_run=dry,
         )
         return dict(answer)

@@ -10,6 +10,7 @@ from ..._amqp.url import parse_brokers
 from ..._errors import ConfigError
 from .. import options, output
 
+_BUILT = "staysail-condor.so"
 _FILE = click.Path(dir_okay=False, readable=False)
 
 
@@ -29,7 +30,10 @@ def _argument(word: str) -> str:
 @click.option("--config", "file", metavar="FILE", type=_FILE, help="The sidecar's TOML file.")
 @click.option("--broker", metavar="URL", help="The sidecar's broker, with no password.")
 @click.option(
-    "--load", metavar="FILE", type=_FILE, help="What `staysail condor build-plugin` wrote."
+    "--load",
+    metavar="FILE",
+    type=_FILE,
+    help=f"What `staysail condor build-plugin` wrote. [default: ./{_BUILT}, if it is there]",
 )
 @click.option(
     "--no-sidecar", is_flag=True, help="Only load the plugin: the sidecar runs on its own."
@@ -43,7 +47,15 @@ def config(
     Save it in /etc/condor/config.d, and restart HTCondor.
     """
     # -P, since it starts in the log folder, where a root sidecar must not look for modules.
-    words = ["-P", "-m", "staysail", "sidecar", "--plugin", "condor"]
+    words = [
+        _literal(sys.executable, "Python's path", "="),
+        "-P",
+        "-m",
+        "staysail",
+        "sidecar",
+        "--plugin",
+        "condor",
+    ]
     if file:
         words += ["--config", os.path.abspath(file)]
     if broker:
@@ -52,11 +64,15 @@ def config(
                 "--broker: anybody can read these lines; use password_file in --config"
             )
         words += ["--broker", broker]
+    if load is None and os.path.isfile(_BUILT):
+        load = _BUILT
     if no_sidecar and not load:
         raise ConfigError("--no-sidecar leaves nothing to print without --load")
     settings = {}
     if not no_sidecar:
-        settings["STAYSAIL"] = _literal(sys.executable, "Python's path")
+        # The master wants the condor user to be able to run a program that it starts as root,
+        # and a Python under root's home fails that.
+        settings["STAYSAIL"] = "/usr/bin/env"
         settings["STAYSAIL_ARGS"] = f'"{" ".join(map(_argument, words))}"'
         settings["DAEMON_LIST"] = "$(DAEMON_LIST) STAYSAIL"
     if load:

@@ -58,12 +58,17 @@ def _summary(ads: list[Any], changed: int) -> dict[str, Any]:
     return {"matched": len(ads), "changed": changed, "jobs": [f"{c}.{p}" for c, p in ids]}
 
 
+def _act(schedd: Any, action: str, jobs: str, reason: str) -> Any:
+    # The bindings drop a reason that comes without a subcode.
+    return schedd.act(htcondor2.JobAction[action], jobs, (reason, 0))
+
+
 def _denied() -> Failure:
     return Failure("denied", "the schedd does not count the sidecar among its QUEUE_SUPER_USERS")
 
 
 def act_on_one(channel: Channel, address: str | None, action: str, id: str, reason: str) -> None:
-    totals = _schedd(channel, address).act(htcondor2.JobAction[action], [id], reason)
+    totals = _act(_schedd(channel, address), action, id, reason)
     if totals["TotalSuccess"]:
         return
     if totals["TotalNotFound"]:
@@ -86,7 +91,7 @@ def act(
         return _summary(ads, 0)
     if not ads:
         raise Failure("no-such-job", f"no job that is {words} matches the constraint")
-    totals = schedd.act(htcondor2.JobAction[action], chosen, reason)
+    totals = _act(schedd, action, chosen, reason)
     if not totals["TotalSuccess"]:
         if totals["TotalPermissionDenied"]:
             raise _denied()

@@ -22,6 +22,7 @@ _NOT_LIMITS = {"arc_gahp_command", "detected_cpus"}
 _NO_LIMIT = 2308032.0
 #: A shorter value turns up in others by chance.
 _MIN_SECRET = 4
+_PROBE = "STAYSAIL_PROBE"
 
 
 def _report(address: str | None) -> Any:
@@ -118,13 +119,14 @@ def _depends_on_secret(name: str) -> bool:
     """Whether its value changes with the secrets. No search finds one after $SUBSTR or the like."""
     htcondor2.set_subsystem("NEGOTIATOR", htcondor2.SubsystemType.Tool)
     htcondor2.reload_config()
-    before = htcondor2.param.get(name)
+    htcondor2.param[_PROBE] = f"$({name})"  # a direct look-up would miss NEGOTIATOR.name
+    before = htcondor2.param.get(_PROBE)
     variables = [*filter(secrets.is_secret, os.environ), "CONDOR_PRIVATE_INHERIT"]
     for filler in ("1" * 300, "Z" * 300):
         os.environ.update(dict.fromkeys(variables, filler))
         for other in list(filter(_is_secret, htcondor2.param)):
             htcondor2.param[other] = filler
-        if htcondor2.param.get(name) != before:
+        if htcondor2.param.get(_PROBE) != before:
             return True
     for variable in variables:
         os.environ.pop(variable, None)

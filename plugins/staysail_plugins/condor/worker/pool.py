@@ -21,8 +21,12 @@ _AD_TYPES = {
 
 def configuration(_: Channel, names: list[str]) -> dict[str, str]:
     """Those settings, and the program, name and files of each daemon in DAEMON_LIST."""
-    if os.environ.get("CONDOR_CONFIG") == os.devnull:  # the bindings' answer to finding none
-        raise Failure("no-config", "HTCondor's configuration was not found; set CONDOR_CONFIG")
+    # With none, the bindings go on with their defaults.
+    source = os.environ.get("CONDOR_CONFIG", "")
+    if source == os.devnull:
+        raise Failure("no-config", "none was found; set CONDOR_CONFIG, or the plugin's config")
+    if source not in ("", "ONLY_ENV") and source[-1] != "|" and not os.access(source, os.R_OK):
+        raise Failure("no-config", f"{source} is missing, or closed to this user")
     daemons = htcondor2.param.get("DAEMON_LIST", "").upper().replace(",", " ").split()
     suffixes = ("", "_LOG", "_NAME", "_ADDRESS_FILE")
     wanted = [*names, "DAEMON_LIST", *(name + end for name in daemons for end in suffixes)]

@@ -6,6 +6,7 @@ line with its dollars escaped.
 """
 
 import os
+import re
 from typing import Any
 
 from .accounts import become
@@ -27,6 +28,8 @@ _TEXT_COMMANDS = {
     "shouldtransferfiles": "should_transfer_files",
     "whentotransferoutput": "when_to_transfer_output",
 }
+_MACRO = re.compile(r"\$(?=\w*\()")
+_QUOTE = "'"
 #: Errors of the bindings that come before the commit.
 _UNCOMMITTED = ("Failed to connect", "Failed to create", "Failed to send")
 
@@ -47,13 +50,30 @@ def _describe(literals: dict[str, Any], expressions: dict[str, str]) -> dict[str
             if value not in (1, 5):
                 raise Failure("bad-argument", f"{name}: a job begins as 1 (idle) or 5 (held)")
             commands["hold"] = str(value == 5)
+        elif name.lower() == "args":
+            # The bindings always set Arguments, which hides Args. Args has no quoting.
+            words = [
+                f"'{w.replace(_QUOTE, _QUOTE * 2)}'" if _QUOTE in w else w
+                for w in str(value).split()
+            ]
+            commands.setdefault(_command("Arguments"), old_syntax(name, " ".join(words)))
         else:
             commands[_command(name)] = old_syntax(name, value)
     for name, text in expressions.items():
         commands[_command(name)] = old_syntax(name, parse(name, text))
     # The bindings would look for it in the current folder.
     commands["executable"] = os.path.join(commands["initialdir"], commands["executable"])
-    return {name: value.replace("$", "$(DOLLAR)") for name, value in commands.items()}
+    return commands
+
+
+def _escaped(commands: dict[str, str]) -> Any:
+    description = htcondor2.Submit({n: _MACRO.sub("$(DOLLAR)", v) for n, v in commands.items()})
+    for name, value in commands.items():
+        if description.expand(name) != value:
+            raise Failure(
+                "bad-argument", f"{name.removeprefix('MY.')}: HTCondor would expand a $ in it"
+            )
+    return description
 
 
 def _command(name: str) -> str:
@@ -70,7 +90,7 @@ def submit(
 ) -> str:
     commands = _describe(literals, expressions)
     become(channel, user, allowed)
-    description = htcondor2.Submit(commands)
+    description = _escaped(commands)
     schedd = htcondor2.Schedd(approach(channel, "schedd", address, "WRITE"))
     try:
         return f"{schedd.submit(description, count=1).cluster()}.0"

@@ -1,0 +1,164 @@
+"""A sidecar lends nobody its rights, and arguments stay data."""
+
+import os
+import pwd
+import subprocess
+import sys
+
+import pytest
+
+import staysail
+from staysail_plugins.condor import CondorPlugin, arguments
+from support.condor_agent import Operator
+from support.condor_pool import OTHER_USER, USER, needs_root
+
+
+@pytest.fixture
+def operator(hub_site, pool):
+    return Operator(hub_site, pool)
+
+
+def held(pool, **more):
+    return {"Owner": USER, "Cmd": "/bin/true", "Iwd": str(pool.home()), "JobStatus": 5} | more
+
+
+@needs_root
+def test_only_allowed_users_are_acted_as(operator, pool):
+    for owner in ("root", OTHER_USER, "0", "no-such-user", f"{USER}@localhost"):
+        operator.refused("user-not-allowed", "scheduler", "submit_job", ad=held(pool, Owner=owner))
+    for name in ("User", "OsUser", "MY.Owner", "x = 1\nqueue", "Environment"):
+        operator.refused("bad-argument", "scheduler", "submit_job", ad=held(pool, **{name: "root"}))
+    assert not pool.jobs()
+
+    job = f"{pool.submit(user=OTHER_USER, hold=True, output='out')}.0"
+    operator.await_job(job)
+    operator.refused("user-not-allowed", "job_server", "fetch_job_data", id=job)
+    edit = ("scheduler", "set_job_attribute")
+    for name in ("Cmd", "userlog"):
+        operator.refused("user-not-allowed", *edit, id=job, name=name, value='"/bin/id"')
+    for name in ("Owner", "Submission", "Environment", "true", "a b"):
+        operator.refused("bad-argument", *edit, id=job, name=name, value='"root"')
+    operator.call(*edit, id=job, name="RequestMemory", value="77")
+    pool.submit(hold=True)
+    every = {"constraint": "true", "name": "Cmd", "value": '"/bin/id"'}
+    assert "2 users" in operator.refused("bad-argument", "scheduler", "edit_jobs", **every)
+    assert (pool.jobs()[job]["Cmd"], pool.jobs()[job]["RequestMemory"]) == ("/bin/sleep", 77)
+
+
+_BECOME = """
+import os, pwd, sys, types
+from staysail_plugins.condor.worker import accounts, channel
+real = pwd.getpwnam
+pwd.getpwnam = lambda name: real("root" if name == "toor" else name)
+os.setgroups([0])
+try:
+    accounts.become(types.SimpleNamespace(die_with_parent=tuple), sys.argv[1], sys.argv[2:])
+except channel.Failure as failure:
+    sys.exit(failure.message)
+print(*{*os.getresuid()}, *{*os.getresgid()}, *sorted(os.getgroups()))
+"""
+
+
+@needs_root
+def test_a_worker_keeps_nothing_of_root():
+    def become(*words):
+        done = subprocess.run([sys.executable, "-c", _BECOME, *words], capture_output=True)
+        return (done.stdout + done.stderr).decode()
+
+    account = pwd.getpwnam(USER)
+    wanted = [account.pw_uid, account.pw_gid, *sorted(os.getgrouplist(USER, account.pw_gid))]
+    assert list(map(int, become(USER, f"@{USER}").split())) == wanted
+    assert "uid 0" in become("toor", "toor")
+    assert "not among" in become(OTHER_USER, f"@{USER}")
+
+
+def test_submitted_text_stays_text(operator, pool):
+    texts = [
+        "$(SPOOL) $ENV(HOME) $F(x) $5 $$ $RANDOM_CHOICE(a,b) $(",
+        'a"; Owner = "root',
+        "C:\\dir\\new # é\t@=end",
+        "include command : touch x |",
+        "",
+    ]
+    ad = held(pool, Out="$(SPOOL) out", **{f"Text{n}": text for n, text in enumerate(texts)})
+    job = operator.call("scheduler", "submit_job", ad=ad | {"Big": 2**40, "queue": 5, "Yes": True})
+    (found,) = pool.jobs().values()
+    assert [found[f"Text{n}"] for n in range(len(texts))] == texts
+    assert (found["Out"], found["Big"], found["Yes"]) == ("$(SPOOL) out", 2**40, True)
+    unsafe = [{"Text": text} for text in ("a\nqueue", "$$([1])", "$$ENV(HOME)", "$(DOLLAR)")]
+    for bad in (*unsafe, {"Out": "x\\"}, {"Rank": '"\\n"'}):
+        operator.refused("bad-argument", "scheduler", "submit_job", ad=held(pool, **bad))
+    missing = held(pool, Iwd="/no/such/folder", JobUniverse=9)
+    operator.refused("not-submitted", "scheduler", "submit_job", ad=missing)
+    assert list(pool.jobs()) == [job]
+
+
+def test_only_the_jobs_own_files_are_fetched(operator, pool, tmp_path):
+    home, account = pool.home() / tmp_path.name, pwd.getpwnam(USER)
+    home.mkdir()
+    (home / "out").write_bytes(b"hello\0\xff" + b"x" * 200_000 + b"the end")
+    (home / "diary").write_text("private")
+    (home / "link").symlink_to("diary")
+    os.mkfifo(home / "pipe")
+    for path in (home, home / "out", home / "diary", home / "pipe"):
+        os.chown(path, account.pw_uid, account.pw_gid)
+    ad = held(pool, Iwd=str(home), Out="out", Err="/etc/passwd", TransferOutput="link, pipe, none")
+    operator.await_job(job := operator.call("scheduler", "submit_job", ad=ad))
+    fetch = ("job_server", "fetch_job_data")
+
+    assert operator.call(*fetch, id=job, end=8) == "hello\0\\xffx"
+    assert operator.call(*fetch, id=job, file=str(home / "out"), start=-7) == "the end"
+    assert len(operator.call(*fetch, id=job, file="out", start=7)) == 128 * 1024
+    for file in ("diary", "out/../diary", str(pool.queue_log), "stderr", "link", "pipe"):
+        operator.refused("not-a-job-file", *fetch, id=job, file=file)
+    operator.refused("bad-range", *fetch, id=job, start=5, end=2)
+    (home / "out").chmod(0)
+    assert "Permission denied" in operator.refused("unreadable", *fetch, id=job)
+
+
+def test_secret_settings_stay_on_the_machine(hub_site, make_pool):
+    config = {
+        "DAEMON_LIST": "MASTER COLLECTOR NEGOTIATOR",
+        "SETTABLE_ATTRS_CONFIG": "*_LIMIT",
+        "DB_PASSWORD": "opensesame",
+        "WHOLE": "login $(DB_PASSWORD)",
+        "NEGOTIATOR.PART": "$SUBSTR(DB_PASSWORD,1,2)",
+        "COPIED": "x opensesame",
+        "SERVER": "amqp://kim:hush@host",
+    }
+    operator = Operator(hub_site, make_pool(config), kinds=["negotiator"])
+    for name in ("db_password", "WHOLE", "PART", "NEGOTIATOR.PART", "COPIED"):
+        operator.refused("secret", "negotiator", "get_raw_config", name=name)
+    assert (
+        operator.call("negotiator", "get_raw_config", name="SERVER") == "amqp://kim:<secret>@host"
+    )
+    change = ("negotiator", "set_raw_config")
+    for name, value in [("A", "$(DB_PASSWORD)"), ("A", "1\nB = 2"), ("A=1\nB", "2"), ("use", "x")]:
+        operator.refused("bad-argument", *change, name=name, value=value)
+    operator.refused("denied", *change, name="NEGOTIATOR_LOG", value="elsewhere")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("", "12", "12.0", "false) || (true", "false; x = true", "true] [", "true // x", "a\nb"),
+        *('regexp("^a", Environment)', "MY.ClaimId > 1", 'eval("Env" + x)', 'MY["Env"] > 1'),
+        *("'Env' > 1", "size(string(MY)) > 9", '"open', "(" * 101 + "a" + ")" * 101),
+    ],
+)
+def test_a_constraint_is_one_expression_about_public_attributes(text):
+    with pytest.raises(staysail.FailedError, match="constraint: "):
+        arguments.constraint(text)
+
+
+def test_ordinary_constraints_pass():
+    text = (
+        'MY.Owner =?= "a;[\\"Env" && (time() - QDate) / 3.6e3 > .5 || member(x, {1, -2}) ? a : !b'
+    )
+    assert arguments.constraint(text) == text
+
+
+@pytest.mark.parametrize("users", [["root"], ["*"], ["0"], "kim"])
+def test_the_list_of_users_is_checked(users):
+    with pytest.raises(staysail.ConfigError, match="users"):
+        CondorPlugin({"users": users})
