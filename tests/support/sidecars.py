@@ -52,8 +52,7 @@ class Sidecar(contextlib.ExitStack):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     each.kill()
             self.process.kill()
-        # A method that raises is logged too, on one line.
-        assert "Traceback" not in self.output.replace("failed:\\nTraceback", ""), self.output
+        assert "Traceback" not in self.output, self.output
 
     @property
     def output(self):
