@@ -42,7 +42,7 @@ _TABLE = (
         "admin command",
         r"Handling admin command (?:RESTART|DAEMONS_OFF|MASTER_OFF)",
     ),
-    ("ordered", "master", "admin command", r"Got admin command \((?:453|454|456|461|462)\) and"),
+    ("ordered", "master", "admin command", r"Got admin command \((?:45[346]|46[12]|48[45])\) and"),
     (
         "spawned",
         "master",

@@ -107,8 +107,17 @@ class Processes:
     def on_all_gone(self, line: Observation, parts: Parts) -> None:
         self._stopping.setdefault((line.host, "master"), line)
 
+    def _child(self, line: Observation, parts: Parts) -> Process:
+        process = self.of(line, parts, name := daemon_name(parts["name"]))
+        if process.reaped and line.time > process.reaped.time:
+            # The pid is in use again, and the excerpt has left out the start.
+            process = self._latest.put(
+                (line.host, name), self._add(Process(line.host, process.pid, name))
+            )
+        return process
+
     def on_sent(self, line: Observation, parts: Parts) -> None:
-        process = self.of(line, parts, daemon_name(parts["name"]))
+        process = self._child(line, parts)
         process.told_to_stop = process.told_to_stop or line
 
     def on_exiting(self, line: Observation, parts: Parts) -> None:
@@ -116,4 +125,4 @@ class Processes:
         self._stopping.pop((line.host, line.daemon), None)
 
     def on_reaped(self, line: Observation, parts: Parts) -> None:
-        self.of(line, parts, daemon_name(parts["name"])).reaped = line
+        self._child(line, parts).reaped = line

@@ -1,8 +1,8 @@
 """``shadow-storm``.
 
 Status 4 is always a failure. Status 107 is also how an eviction ends, so it does not count if a
-stop was ordered. Nor does it if the job had run for a while or its startd released the claim,
-unless shadows are raising exceptions at the same time.
+stop was ordered. Nor does it if the job had run for a while, its startd released the claim, or many
+running jobs ended in the same moment, unless shadows are raising exceptions at the same time.
 """
 
 import re
@@ -17,6 +17,8 @@ from .thresholds import MAX_STORM
 
 #: The lines that explain an exit come this soon before or after it, in one log or another.
 _SETTLE = 3
+#: A job that fails as it starts has ended by then.
+_AT_ONCE = 2
 _MAX_GROUPS, _SHOWN_GROUPS = 1000, 10
 _STATUSES = {4: "4 (exception)", 107: "107 (requeue)"}
 _UNKNOWN = "unknown"
@@ -30,7 +32,8 @@ class _Exit:
     job: str
     status: int
     where: str
-    doubtful: bool
+    lived: float  #: 0 if its start is not in the log
+    doubtful: bool = False
 
 
 @dataclass
@@ -52,6 +55,8 @@ class _Schedd:
     # The times of the latest failures, and of the latest exceptions.
     times: deque[float] = field(default_factory=lambda: deque(maxlen=MAX_STORM))
     exceptions: deque[float] = field(default_factory=lambda: deque(maxlen=2))
+    #: By second, how many jobs that were up and running were requeued.
+    volleys: Recent[int, int] = field(default_factory=lambda: Recent(16))
     storm: _Storm | None = None
 
 
@@ -100,9 +105,10 @@ class Shadows(Rule):
         if status in _STATUSES:
             if status == 107 and self._stopping(line):
                 return
-            doubtful = status == 107 and line.time - began > self.limits.short_run
-            schedd = self._schedd(line.host)
-            schedd.unjudged.append(_Exit(line, pid, parts["job"], status, where, doubtful))
+            schedd, lived = self._schedd(line.host), line.time - began
+            if status == 107 and lived > _AT_ONCE:
+                schedd.volleys.put(int(line.time), schedd.volleys.get(int(line.time), 0) + 1)
+            schedd.unjudged.append(_Exit(line, pid, parts["job"], status, where, lived))
             if len(schedd.unjudged) > MAX_STORM:
                 self._judge(schedd, schedd.unjudged.popleft())
 
@@ -161,6 +167,11 @@ class Shadows(Rule):
         elif schedd.releases and schedd.releases[0] <= now + _SETTLE:
             schedd.releases.popleft()
             ended.doubtful = True
+        elif ended.lived > _AT_ONCE:
+            # condor_vacate_job leaves no other trace in the schedd's log.
+            volley = sum(schedd.volleys.get(int(now) + step, 0) for step in (-1, 0, 1))
+            ended.doubtful = volley >= self.limits.storm_shadows
+            ended.doubtful |= ended.lived > self.limits.short_run
         (schedd.doubtful if ended.doubtful else schedd.failures).append(ended)
         opens = now - self.limits.storm_window
         for exits in (schedd.failures, schedd.doubtful):

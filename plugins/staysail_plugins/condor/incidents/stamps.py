@@ -23,25 +23,36 @@ _FORMS = (
     rf"(?P<d>\d\d?)\.(?P<m>\d\d?)\.(?P<Y>\d{{4}}|\d\d)? +{_CLOCK}",
     rf"(?:{_WEEKDAY},? +)?(?P<b>{_MONTH}) +(?P<d>\d\d?),? +(?P<Y>\d{{4}}) +{_CLOCK}",
     rf"(?:{_WEEKDAY},? +)?(?P<b>{_MONTH}) +(?P<d>\d\d?) +{_CLOCK}(?: (?P<Y>\d{{4}})\b)?",
-    rf"(?:{_WEEKDAY},? +)?(?P<d>\d\d?)[ /-](?P<b>{_MONTH})(?:[ /-](?P<Y>\d{{4}}|\d\d))?[ :]{_CLOCK}",
+    rf"(?:{_WEEKDAY},? +)?(?P<d>\d\d?)[ /-](?P<b>{_MONTH})"
+    rf"(?:[ /-](?P<Y>\d{{4}}|\d\d))?[ :]{_CLOCK}",
     r"(?P<Y>\d{4})(?P<m>\d\d)(?P<d>\d\d)[ _T-]?(?P<H>\d\d):?(?P<M>\d\d):?(?P<S>\d\d)"
     r"(?P<f>\.\d{1,9})?(?P<z>Z)?(?= )",
     _CLOCK,
 )
 _DIRECTIVES = {
     **{letter: rf" ?(?P<{letter}>\d\d?)" for letter in "mdHMS"},
-    **{"e": r" ?(?P<d>\d\d?)", "Y": r"(?P<Y>\d{4})", "y": r"(?P<Y>\d\d)", "j": r"(?P<j>\d{3})"},
+    "e": r" ?(?P<d>\d\d?)",
+    "Y": r"(?P<Y>\d{4})",
+    "y": r"(?P<Y>\d\d)",
+    "j": r"(?P<j>\d{3})",
     **dict.fromkeys("Ikl", r" ?(?P<H>\d\d?)"),
     **dict.fromkeys("bBh", rf"(?P<b>{_MONTH})"),
     **dict.fromkeys("aA", r"\w{2,12}"),
     **dict.fromkeys("uwUVWCgG", r"\d{1,4}"),
     **dict.fromkeys("pP", r"(?P<p>(?i:[AP]M))"),
-    **{"s": r"(?P<s>[12]\d{9})", "z": r"(?P<z>[+-]\d{4})", "Z": r"[\w+-]{1,6}", "t": " ", "%": "%"},
+    "s": r"(?P<s>[12]\d{9})",
+    "z": r"(?P<z>[+-]\d{4})",
+    "Z": r"[\w+-]{1,6}",
+    "t": " ",
+    "%": "%",
 }
 _SHORTHANDS = {
     **dict.fromkeys(("%D", "%x"), "%m/%d/%y"),
     **dict.fromkeys(("%T", "%X"), "%H:%M:%S"),
-    **{"%F": "%Y-%m-%d", "%R": "%H:%M", "%r": "%I:%M:%S %p", "%c": "%a %b %e %H:%M:%S %Y"},
+    "%F": "%Y-%m-%d",
+    "%R": "%H:%M",
+    "%r": "%I:%M:%S %p",
+    "%c": "%a %b %e %H:%M:%S %Y",
 }
 # (pid:12), (D_ALWAYS:2), (fd:7) and the like, and a shadow's "(12.0) (345):".
 _TAGS = (

@@ -4,7 +4,7 @@ Neither ``condor_off`` nor a restart is one. From 23.8 a signal is logged with i
 without one was a command. Before that the two look alike, unless commands are logged.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from .base import Rule
@@ -28,6 +28,7 @@ class _Master:
     due: float | None = None  #: when the stop is judged, unless the master is back by then
     gone: bool = False  #: it has logged its exit
     clear_at: float | None = None
+    unclaimed: list[tuple[Observation, Parts]] = field(default_factory=list)
 
 
 class Stops(Rule):
@@ -84,15 +85,30 @@ class Stops(Rule):
             self._master(line).ordered = line
 
     def on_sent(self, line: Observation, parts: Parts) -> None:
-        self._master(line).sent = line
+        # Passing a signal on shows whose log it is, where the file's name and banner did not.
+        master = self._master(line)
+        unclaimed, master.unclaimed = master.unclaimed, []
+        for earlier, said in unclaimed:
+            same_file = earlier.place.rpartition(":")[0] == line.place.rpartition(":")[0]
+            if same_file and line.time - earlier.time <= _MOMENT:
+                handle = self.on_caught if "pid" in said.re.groupindex else self.on_got
+                handle(earlier._replace(daemon="master"), said)
+        master.sent = line
+
+    def _hold(self, line: Observation, parts: Parts) -> None:
+        if not line.daemon:
+            master = self._master(line)
+            master.unclaimed = [*master.unclaimed[-1:], (line, parts)]
 
     def on_caught(self, line: Observation, parts: Parts) -> None:
+        self._hold(line, parts)
         own = self.processes.latest(line.host, "master")
         if line.daemon == "master" and not (own and own.pid == int(parts["pid"])):
             sender = f"{parts['signal']} from pid {parts['pid']} (uid {parts['uid']})"
             self._stopped(line, sender)
 
     def on_got(self, line: Observation, parts: Parts) -> None:
+        self._hold(line, parts)
         if line.daemon != "master" or (master := self._master(line)).logs_senders:
             return
         # After "Sent", it is the child's line in logs that were merged into one file.

@@ -10,7 +10,7 @@ from staysail.settings import Seconds, Section
 MAX_STORM = 10_000
 
 
-class Thresholds(Section):
+class Thresholds(Section, frozen=True):
     exit_grace: Annotated[Seconds, Meta(description="How long a process may outlive its exit.")] = (
         Seconds(20)
     )
