@@ -44,11 +44,7 @@ def _settings(plugin: Path, url: str, folder: Path) -> str:
     (folder / "sidecar.toml").write_text(f'broker = "{url}"\nstate_dir = "{folder}/state"\n')
     (folder / "sidecar.toml").chmod(0o600)
     command = [sys.executable, "-m", "staysail", "condor", "config", "--load", str(plugin)]
-    lines = subprocess.check_output([*command, "--config", folder / "sidecar.toml"], text=True)
-    # Started directly, a Python has to be within the condor user's reach, and is given a bare
-    # argv[0], from which it cannot find its virtual environment.
-    direct = r'STAYSAIL = (?!/usr/bin/env)(.+)\nSTAYSAIL_ARGS = "'
-    return re.sub(direct, r'STAYSAIL = /usr/bin/env\nSTAYSAIL_ARGS = "\1 ', lines)
+    return subprocess.check_output([*command, "--config", folder / "sidecar.toml"], text=True)
 
 
 class _Round:
