@@ -1,6 +1,6 @@
 """Diagnosing a schedd's log of 1 GB.
 
-The log is a busy schedd's, where about one line in five matters to a rule, and it ends in a storm.
+The log is a busy schedd's, where about one line in eight matters to a rule, and it ends in a storm.
 The command's memory is compared with what it needs for a tenth of that log.
 """
 

@@ -174,7 +174,13 @@ def test_a_truncated_archive_gives_what_it_has(read):
 
 @pytest.mark.parametrize("size", [512, 700, 1111])
 def test_skimming_by_block_misses_nothing(read, monkeypatch, size):
-    entries = [*STORY, *shadows(6, 4, at=1000), exiting(2000, pid=7), *dump(7), hung(3000, 8)]
+    entries = [
+        *STORY,
+        *shadows(6, 4, at=1000, lived=None if size > 1000 else 1),
+        exiting(2000, pid=7),
+        *dump(7),
+        hung(3000, 8),
+    ]
     lines = [line for entry in entries for line in written([entry]).splitlines()]
     text = "".join(textwrap.fill(line, 70) + "\n" for line in lines)
     whole = read(text)

@@ -117,6 +117,16 @@ INCIDENTS = {
         {"schedd": shadows(4, 107, lived=900) + shadows(2, 4, at=30, first=4)},
     ),
     "nothing matches": ("pool-dry", {"schedd": DROUGHT}),
+    "after the last job": (
+        "pool-dry",
+        {
+            "schedd": [
+                shadow(0, 0, 0, 100)[0],
+                (9, "Shadow pid 5000 for job 7.0 reports job exit reason 100."),
+                *DROUGHT,
+            ]
+        },
+    ),
     "nothing rejected": ("pool-dry", {"schedd": [shadow(0, 0, 0, 100)[0], out_of_servers(9)]}),
 }
 HEALTHY = {

@@ -26,7 +26,8 @@ class _Drought:
 
 @dataclass
 class _Schedd:
-    running: int = 0
+    #: Shadows that have a job, by pid.
+    running: Recent[str, None] = field(default_factory=lambda: Recent(50_000))
     peak: int = 0
     drought: _Drought | None = None
 
@@ -48,27 +49,31 @@ class Matching(Rule):
 
     def on_shadow_started(self, line: Observation, parts: Parts) -> None:
         schedd = self._schedd(line.host)
-        schedd.running += 1
-        schedd.peak = max(schedd.peak, schedd.running)
+        schedd.running.put(parts["pid"], None)
+        schedd.peak = max(schedd.peak, len(schedd.running))
         self._progress(line, schedd)
 
-    def on_shadow_reused(self, line: Observation, parts: Parts) -> None:
-        self._progress(line, self._schedd(line.host))
+    on_shadow_reused = on_shadow_started
+
+    def on_job_ended(self, line: Observation, parts: Parts) -> None:
+        # A shadow that reports this and gets no other job exits with no line of its own.
+        (schedd := self._schedd(line.host)).running.pop(parts["pid"], None)
+        self._progress(line, schedd)
 
     def _progress(self, line: Observation, schedd: _Schedd) -> None:
-        """A job started on a claim that the schedd had."""
+        """Jobs are starting or ending on claims that the schedd has."""
         if schedd.drought and not schedd.drought.unrejected:
             self._end(line.host, schedd, line.time)
 
     def on_shadow_exited(self, line: Observation, parts: Parts) -> None:
         schedd = self._schedd(line.host)
-        schedd.running = max(schedd.running - 1, 0)
+        schedd.running.pop(parts["pid"], None)
         if parts["status"] == "100":
             self._progress(line, schedd)
 
     def on_banner(self, line: Observation, parts: Parts) -> None:
         if line.daemon == "schedd":
-            self._schedd(line.host).running = 0
+            self._schedd(line.host).running.clear()
 
     def on_matched(self, line: Observation, parts: Parts) -> None:
         # Slots are going to somebody, if not to this schedd.
@@ -85,7 +90,7 @@ class Matching(Rule):
         if idle == 0 or line.text.startswith("Out of jobs"):
             return
         unrejected = bool(idle) and said["rejected"] == "0"
-        if not (unrejected or self.free_slots or schedd.running * 10 <= schedd.peak):
+        if not (unrejected or self.free_slots or len(schedd.running) * 10 <= schedd.peak):
             return
         schedd.drought = drought = schedd.drought or _Drought(line, line)
         user = said.get("user", "")

@@ -79,11 +79,12 @@ _TABLE = (
         "Shadow pid",
         rf"Shadow pid {_PID} for job {_JOB} exited with status (?P<status>\d{{1,3}})\b",
     ),
+    ("job_ended", "schedd", "Shadow pid", rf"Shadow pid {_PID} for job {_JOB} reports job exit"),
     ("shadow_reused", "schedd", "Shadow pid", rf"Shadow pid {_PID} switching to job {_JOB}"),
     (
         "match_deleted",
         "schedd",
-        "Match record",
+        "",  # one for each job, and it matters only after a failure
         r"Match record \((?P<where>.{1,1000}), (?P<job>\d{1,10}(?:\.|, )\d{1,10})\) deleted",
     ),
     ("released", "schedd", "Got RELEASE_CLAIM", r"Got RELEASE_CLAIM"),
@@ -118,7 +119,7 @@ _LOCK = re.compile(
 )
 
 #: A line with none of these needs no reading.
-KEYWORDS = tuple(sorted({word.encode() for _, _, word, _ in _TABLE} | {b"HA poll"}))
+KEYWORDS = tuple(sorted({word.encode() for _, _, word, _ in _TABLE if word} | {b"HA poll"}))
 MAX_MESSAGE = 4096
 
 

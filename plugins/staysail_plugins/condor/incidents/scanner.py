@@ -24,6 +24,7 @@ _OURS = re.compile(
     r"|\(pid:\d+\)|\(D_[A-Z]|\bslot\d|<[\d.]+:\d+[?>]|\(\d+\.\d+\) ?\(\d+\):|[Ss]hadow (?:pid|for)"
     r"|TransferQueue|Active Workers|Sent ad to|Got SIGHUP|Sent SIGHUP|Preen|Got ads:"
 )
+_FAILURE = re.compile(rb"with status (?:4|107)\b")
 _SHADOW = re.compile(r"\(\d+\.\d+\) ?\(\d+\):")
 
 
@@ -46,6 +47,7 @@ class Log:
     #: Whether the last line had (pid:N). None before an excerpt's first line.
     tagged: bool | None = None
     first: float | None = None
+    header: str = ""  #: the last one that was read
 
 
 class Entry(NamedTuple):
@@ -112,6 +114,9 @@ class Scanner:
             while at >= 0:
                 starts.add(before(b"\n", 0, at) + 1)
                 at = find(word, find(b"\n", at))
+        for failure in _FAILURE.finditer(block):
+            if (at := find(b"Match record", failure.end(), failure.end() + 1000)) >= 0:
+                starts.add(before(b"\n", 0, at) + 1)
         return sorted(starts)
 
     def _block(self, block: bytes) -> list[Entry]:
@@ -169,7 +174,10 @@ class Scanner:
         log = self.logs.get(line.file) or self._log(line.file)
         calendar, before = log.calendar, log.calendar.last
         if line.stamp:
-            moment = calendar.read(line.stamp, as_told=line.stamp.re in self._splitter.own)
+            moment = before
+            if line.header != log.header:  # a busy daemon writes many lines in a second
+                moment = calendar.read(line.stamp, as_told=line.stamp.re in self._splitter.own)
+                log.header = "" if moment is None else line.header
         elif message and message.kind == "dump":
             moment = self._dump_time(calendar, message)
         else:
