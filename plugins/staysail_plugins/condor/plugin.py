@@ -17,6 +17,7 @@ from .polling import AdPoller
 from .publishing import Publisher
 from .pushes import Pushes
 from .queue import Mirror, serve_queue
+from .recovery.service import serve_recovery
 from .settings import CondorSettings
 from .view import PoolView
 from .workers import Workers
@@ -43,6 +44,7 @@ class CondorPlugin(staysail.Plugin):
             publisher.publish_daemons()
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(poller.run)
+                nursery.start_soon(serve_recovery, agent, self.offload, control)
                 nursery.start_soon(watcher.run, poller.daemons_changed)
                 nursery.start_soon(self._serve_queue, agent, control, publisher)
                 pushes = Pushes(agent, lambda: self.mirror, poller, watcher)

@@ -16,6 +16,7 @@ from staysail_plugins.condor.queue import DamageError, JobAd, Mirror, Parser, St
 from staysail_plugins.condor.queue.follower import PIECE_BYTES, absorb
 from staysail_plugins.condor.queue.objects import moment
 from staysail_plugins.condor.queue.pages import record_of
+from staysail_plugins.condor.recovery import collisions
 
 from ..._errors import FailedError, InvalidValueError
 from .. import options, output, wording
@@ -111,4 +112,6 @@ def queue(file: str, constraint: tuple[str, ...], totals: bool, as_json: bool) -
             output.line()
         parts = ", ".join(f"{counts[each]:,} {each.name}" for each in Status if counts[each])
         output.line(wording.counted(len(jobs), "job") + (parts and f": {parts}"))
+    for warning in collisions.warnings(jobs):
+        output.notice(warning)
     return Exit.DONE

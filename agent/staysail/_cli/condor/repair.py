@@ -207,3 +207,7 @@ def undo(backup: str, **writing: Any) -> Exit:
 
     done = _carry_out(plan, **writing)
     return Exit.DONE if done and not done.skipped else Exit.FAILED
+
+
+for _command in repair.commands.values():
+    options.accept_shared(_command)

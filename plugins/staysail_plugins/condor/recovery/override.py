@@ -22,7 +22,7 @@ _FILE = "zzzz-staysail-safe-mode.conf"
 _BEGIN = "# Begin of Staysail's safe mode. `staysail condor safe-mode off` removes it."
 _END = "# End of Staysail's safe mode."
 _BLOCK = re.compile(
-    rf"(?:\r?\n){{0,2}}{re.escape(_BEGIN)}.*?{re.escape(_END)}(\r?\n)?".encode(), re.S
+    rf"(?:\n\n|\r\n\r\n)?{re.escape(_BEGIN)}.*?{re.escape(_END)}(\r?\n)?".encode(), re.S
 )
 
 

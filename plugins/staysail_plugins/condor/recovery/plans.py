@@ -20,6 +20,16 @@ from ..secrets import HIDDEN, is_secret, scrub
 _NAME = re.compile(r"[A-Za-z_]\w{0,255}", re.ASCII)
 _ID = re.compile(r"([0-9]{1,10})(?:\.([0-9]{1,10}))?")
 _PLAIN = re.compile(r'-?(0|[1-9][0-9]{0,17})|true|false|"[^"\\]*"')
+# The bindings parse the new syntax, which has more than the queue's: 010, 0x1F and "a" "b" would
+# each stop the schedd. These tokens are common to both.
+_TOKENS = re.compile(
+    r"""(?:
+      "(?:\\"|[^"])*+" (?![ ]*")
+    | (?:(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?|\.[0-9]+) (?:[eE][-+]?[0-9]{1,3})? (?![\w.])
+    | [A-Za-z_]\w*+ | \.(?![0-9]) | /(?![/*]) | [-+*%<>=!?:&|^~()\[\]{},; ]
+    )++""",
+    re.ASCII | re.VERBOSE,
+)
 #: The schedd drops a job, or runs it as somebody else, when these are wrong.
 _FIXED = frozenset(
     {"clusterid", "procid", "globaljobid", "qdate", "owner", "user", "osuser"}
@@ -93,6 +103,9 @@ async def expression(text: str, what: str) -> str:
     text = _one_line(text.strip(" "), what)
     if text.endswith('\\"') or '\\\\"' in text:  # versions of the parser differ on these
         raise InvalidValueError(f"{what} cannot end a string with a backslash")
+    if not _TOKENS.fullmatch(text):
+        advice = "use decimal numbers and double-quoted strings, and no comments"
+        raise InvalidValueError(f"{what} is not an expression that the queue can hold; {advice}")
     if not _PLAIN.fullmatch(text):
         empty = Mirror()
         empty.loaded = True
@@ -101,7 +114,7 @@ async def expression(text: str, what: str) -> str:
         except FailedError as error:
             if error.code not in ("bad-constraint", "costly-constraint"):
                 raise
-            advice = "a string needs double quotes, inside the shell's"
+            advice = "a string needs double quotes, inside the shell's quotes"
             raise InvalidValueError(f"{what} is not a ClassAd expression; {advice}") from None
     return text
 
