@@ -151,6 +151,15 @@ def _hush_unwinding() -> set[int]:
     return missed
 
 
+def _inside_trio(ident: int) -> bool:
+    """There a thread prints nothing, unless an exception wrecks its loop."""
+    for frame, _ in traceback.walk_stack(sys._current_frames().get(ident) or sys._getframe()):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in sys.stdlib_module_names:
+            return package in ("trio", "outcome")
+    return False
+
+
 def unwind_stuck() -> None:
     """At exit, raise SystemExit in the threads of ours that are still in the host's code.
 
@@ -165,7 +174,7 @@ def unwind_stuck() -> None:
     due.update(thread.ident or 0 for thread in stuck)
     for _ in range(3):  # one print can be several writes
         for thread in stuck:
-            if thread.ident in due and thread.working:
+            if thread.ident in due and thread.working and not _inside_trio(thread.ident):
                 due.remove(thread.ident)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
                     ctypes.c_ulong(thread.ident), ctypes.py_object(_Unwind)

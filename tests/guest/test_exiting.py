@@ -297,3 +297,19 @@ def test_a_thread_that_exit_finds_in_a_finaliser_is_silent_and_the_hosts_errors_
         """,
     )
     assert host.told("shown") == ["KeyError"]
+
+
+def test_exit_never_wrecks_a_plugins_loop(host):
+    """A loop that is too busy to end in time is nearly always inside trio."""
+    for _ in range(3):
+        host.run("""
+            import trio
+            class Spins(staysail.Plugin):
+                async def run(self, agent):
+                    with trio.CancelScope(shield=True):
+                        while not running.append(True):
+                            await trio.sleep(0)
+            running = []
+            staysail.start(plugins=["__main__:Spins"])
+            eventually(lambda: running)
+        """)

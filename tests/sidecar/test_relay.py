@@ -10,7 +10,7 @@ from staysail._sidecar.relay import relay_once
 from support.acme import Tick
 from support.daemons import NO_BROKER, Daemon
 from support.sidecars import Sidecar
-from support.waiting import PATIENCE, take
+from support.waiting import PATIENCE, eventually, take
 
 TICKS = "for n in range({}, {}): agent.emit(Tick(n=n))"
 
@@ -65,7 +65,11 @@ def test_events_from_exit_handlers_are_relayed_and_a_restarted_sidecar_keeps_the
     with Daemon(state_dir=tmp_path, before=late) as daemon:
         daemon.end("agent.emit(Tick(n=0)); sys.exit()")
     with hub_site.agent("side") as sidecar:
-        relay(sidecar, tmp_path)
+        # One pass can meet the ring while the sidecar's own sweep is moving it.
+        holdings = sidecar._run.service.journal.holdings
+        eventually(
+            lambda: relay(sidecar, tmp_path) or sum(a.last for a in holdings._streams.values()) == 2
+        )
     again = hub_site.agent("side")
     holdings = again._run.service.journal.holdings
     assert holdings.get(holdings.own.previous).agent == "side"
