@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import trio
 
@@ -37,6 +37,16 @@ _CREDIT = 64
 _TICK = 0.05
 
 
+class CursorStore(Protocol):
+    """Keeps a subscription's place instead of a file, for a reader on the console's own loop."""
+
+    since: int
+    positions: list[Position]
+
+    async def save(self, positions: list[Position]) -> bool:
+        """Until this first waits, ``positions`` is just what has been read. False if not saved."""
+
+
 class EventOptions(NamedTuple):
     selector: Selector
     schema: str
@@ -44,6 +54,7 @@ class EventOptions(NamedTuple):
     subscription: str | None
     state_dir: str | os.PathLike[str] | None
     patience: float
+    store: CursorStore | None = None
 
 
 class _Receipt(NamedTuple):
@@ -145,19 +156,21 @@ class EventFeed(Feed[EventRecord | Gap]):
     async def follow(self) -> None:
         options, session = self._options, self._session
         since = 0 if options.from_start else time.time_ns()
-        if name := options.subscription:
+        if options.store:
+            since, self._saved = options.store.since, options.store.positions
+        elif name := options.subscription:
             folder = os.fspath(options.state_dir or "")
             with trio.CancelScope(shield=True):  # or the lock would be left with a lost thread
                 file = await self._errands.run(
                     lambda: CursorFile(name, session.settings.brokers, folder, since)
                 )
             self._file, since, self._saved = file, file.since, file.positions
-            self._progress.update((each.stream, _Progress(each)) for each in self._saved)
+        self._progress.update((each.stream, _Progress(each)) for each in self._saved)
         self._sequencer = Sequencer(since, self._find, options.patience, self._saved)
         with session.listening(self._overhear):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(session.with_each_connection, self._listen)
-                while self._file:
+                while options.subscription:
                     await trio.sleep(SAVE_INTERVAL)
                     await self._save()
 
@@ -169,13 +182,16 @@ class EventFeed(Feed[EventRecord | Gap]):
                 self._file.close()
 
     async def _save(self) -> None:
-        if (file := self._file) is None:
+        file, store = self._file, self._options.store
+        if not (file or store):
             return
         count = len(self._acknowledgements)
         positions = [p.position._replace(next=p.next) for p in self._progress.copy().values()]
         finished = [position for position in positions if position.finished]
         positions = finished[-MAX_FINISHED:] + [p for p in positions if not p.finished]
-        if positions != self._saved:
+        if store and not await store.save(positions):
+            return
+        if file and positions != self._saved:
             await self._errands.run(lambda: file.save(positions))
             self._saved = positions
         for _ in range(count):
@@ -260,7 +276,7 @@ class EventFeed(Feed[EventRecord | Gap]):
             batch.about.agent, batch.labels
         ):
             size = len(incoming.body)
-            receipt = _Receipt(size, incoming.acknowledge if self._file else None)
+            receipt = _Receipt(size, incoming.acknowledge if self._options.subscription else None)
             self._sequencer.receive(batch, self._source(batch, incoming.user), size, receipt)
             self._step(0)
         else:

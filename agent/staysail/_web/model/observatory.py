@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
-from fnmatch import fnmatchcase
 from typing import Any
 
 import trio
@@ -40,6 +39,7 @@ class Observatory:
         self.sampler = Sampler(engine, self.roster, history, settings, self.changes)
         self.recorder = Recorder(engine, history, self.changes)
         self._queries = Queries(engine, self.roster, self.sampler)
+        self.scraping = trio.CapacityLimiter(1)
 
     @property
     def status(self) -> Status:
@@ -118,6 +118,7 @@ class Observatory:
 
     async def refresh(self, agent: str, schema: str) -> None:
         """Read a class again, as after a call. Waits at most 2 s, and raises nothing."""
+        self._queries.forget(agent, schema)
         await self.sampler.refresh(agent, schema)
 
     def statistics(self, record: SeenObject) -> list[str]:
@@ -179,7 +180,7 @@ class Observatory:
         ``agent`` and ``schema`` are names or globs, and ``severity`` is the least. Only ``agent``
         and the times leave gaps out, since a lost event might have matched the rest.
         """
-        exact = agent in self.roster.members and not fnmatchcase(agent, agent)
+        exact = agent in self.roster.members
         search = timeline.Search(agent, exact, schema, severity, text, start, end, before, limit)
         return await self.history.events.database.read(lambda db: timeline.find(db, search))
 

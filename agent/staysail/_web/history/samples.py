@@ -1,0 +1,132 @@
+"""What changed between two readings of an object, and how such changes merge. No I/O.
+
+A sample is ``[begin, end, levels, increases]``, and names only the fields that changed:
+
+- ``levels`` hold from ``end`` on. Each is a number, None once the field has no value, or after a
+  merge ``[last, low, high, mean]``. A counter's or a histogram's is 0, and says that it exists.
+- ``increases`` accrued between ``begin`` and ``end``. Each is a number, or a histogram's
+  ``[sum, bounds, counts]``. Resets are dealt with here, so increases can simply be added up.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+MAX_BUCKETS = 256
+#: Sums of numbers within this stay finite.
+_HUGE = 1e300
+
+
+class Sample(NamedTuple):
+    begin: float
+    end: float
+    levels: dict[str, Any]
+    increases: dict[str, Any]
+
+
+class Spread(NamedTuple):
+    """A histogram. ``counts`` is not cumulative, and has one more member than ``bounds``."""
+
+    total: float
+    bounds: list[float]
+    counts: list[int]
+
+
+def series_id(agent: str, schema: str, identity: bytes) -> bytes:
+    """Objects that are read together get ids that sort together, and so share disk pages."""
+    family = f"{schema} {agent}\0".encode()
+    return zlib.crc32(family).to_bytes(4) + hashlib.blake2b(family + identity).digest()[:8]
+
+
+def number_of(value: Any) -> float | None:
+    """Whatever its field's type: fields of type ``any`` hold numbers too."""
+    kind = type(value)
+    if kind is int or (kind is float and -_HUGE < value < _HUGE):
+        return value  # type: ignore[no-any-return]
+    return value.total_seconds() if kind is timedelta else None
+
+
+def spread_of(value: Any) -> Spread | None:
+    """None unless it is a sound histogram."""
+    match value:
+        case {"sum": total, "bounds": list() as bounds, "counts": list() as counts} if (
+            len(bounds) + 1 == len(counts) <= MAX_BUCKETS + 1
+            and all(type(n) in (int, float) and -_HUGE < n < _HUGE for n in (total, *bounds))
+            and all(type(count) is int and count >= 0 for count in counts)
+            and sorted(set(map(float, bounds))) == list(map(float, bounds))
+        ):
+            return Spread(float(total), bounds, counts)
+    return None
+
+
+def _growth(old: Spread, new: Spread) -> Spread:
+    counts = [now - then for now, then in zip(new.counts, old.counts, strict=False)]
+    if new.bounds != old.bounds or min(counts) < 0:
+        return new
+    return Spread(new.total - old.total, new.bounds, counts)
+
+
+def compare(
+    roles: Mapping[str, str], old: Mapping[str, Any], new: Mapping[str, Any], *, whole: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Levels and increases. With ``whole``, levels that have not changed are given too."""
+    levels: dict[str, Any] = {}
+    increases: dict[str, Any] = {}
+    for name, role in roles.items():
+        before, value = old.get(name), new.get(name)
+        if value == before and not whole:
+            continue
+        read = spread_of if role == "histogram" else number_of
+        then: Any = read(before)
+        now: Any = read(value)
+        if now is None:
+            if then is not None:
+                levels[name] = None
+        elif role not in ("counter", "histogram"):
+            levels[name] = now
+        else:
+            if whole or then is None:
+                levels[name] = 0
+            if then is None or now == then:
+                continue
+            if role == "histogram":
+                increases[name] = _growth(then, now)
+            else:
+                increases[name] = float(now - then if now > then else max(now, 0))
+    return levels, increases
+
+
+def add(one: Any, other: Any) -> Any:
+    """Two increases as one. If they do not fit together, the later is kept."""
+    if type(one) is float and type(other) is float:
+        return one + other
+    if isinstance(one, Sequence) and isinstance(other, Sequence) and one[1] == other[1]:
+        counts = [float(a + b) for a, b in zip(one[2], other[2], strict=True)]
+        return [one[0] + other[0], one[1], counts]
+    return other
+
+
+def merge(samples: Sequence[Sample]) -> Sample:
+    """Several samples, in order, as one that keeps their totals and their extremes."""
+    if len(samples) == 1:
+        return samples[0]
+    cells: dict[str, list[Any]] = {}
+    increases: dict[str, Any] = {}
+    for sample in samples:
+        for name, level in sample.levels.items():
+            cells.setdefault(name, []).append(level)
+        for name, increase in sample.increases.items():
+            increases[name] = add(increases.get(name), increase)
+    levels = {}
+    for name, found in cells.items():
+        known = [cell if type(cell) is list else [cell] * 4 for cell in found if cell is not None]
+        if len(found) == 1 or not known:
+            levels[name] = found[0]
+            continue
+        last = None if found[-1] is None else known[-1][0]
+        low, high = min(cell[1] for cell in known), max(cell[2] for cell in known)
+        mean = sum(cell[3] for cell in known) / len(known)
+        levels[name] = last if last == low == high else [last, low, high, mean]
+    return Sample(samples[0].begin, samples[-1].end, levels, increases)
