@@ -32,6 +32,7 @@ COMMANDS = {
     "sidecar": ("sidecar:sidecar", "Run the agent as its own process, beside or above a daemon."),
     "emit": ("emit:emit", "Send an event from a script through the sidecar."),
     "outage": ("outage:outage", "Test a daemon against broker outages."),
+    "web": ("web:web", "Serve the web console, with history and /metrics."),
     "condor": ("condor:condor", "Set up and examine an HTCondor pool."),
 }
 

@@ -7,6 +7,8 @@ import click
 from ..._errors import StaysailError
 from .. import options
 from ..exits import Exit
+from ..web import require_extra
+from .exhibit import Exhibit
 from .narrator import Narrator
 from .stage import CheckFailed, Stage
 from .tour import Tour
@@ -14,8 +16,9 @@ from .tour import Tour
 
 @click.command()
 @click.option("--broker", metavar="URL", help="Refused: the demo freezes a broker of its own.")
+@click.option("--web", is_flag=True, help="Instead, show a fleet in the web console until Ctrl-C.")
 @options.as_json
-def demo(broker: str | None, as_json: bool) -> Exit:
+def demo(broker: str | None, web: bool, as_json: bool) -> Exit:
     """Take a short tour, with real processes and a real outage.
 
     It starts a hub and three daemons in a private folder, freezes the hub, stops a daemon and
@@ -28,8 +31,14 @@ def demo(broker: str | None, as_json: bool) -> Exit:
         )
     logging.getLogger("staysail").setLevel(logging.ERROR)  # the tour tells of the outage itself
     narrator, stage = Narrator(as_json=as_json), Stage()
+    if web:
+        require_extra()
     try:
-        stage.run(lambda: Tour(stage, narrator).play())
+        stage.run(Exhibit(stage, as_json=as_json).play if web else Tour(stage, narrator).play)
+    except KeyboardInterrupt:
+        if web:
+            return Exit.DONE
+        raise
     except (CheckFailed, StaysailError, OSError) as error:
         narrator.fail(str(error))
         return Exit.FAILED

@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import socket
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,16 @@ from .stage import CheckFailed, Stage
 HEARTBEAT = 1.0
 #: What a daemon exits with on SIGTERM. Neither Python nor a signal would produce it.
 OWN_STATUS = 7
+
+
+def reply_of(stage: Stage, name: str, process: subprocess.Popen[bytes]) -> Any:
+    """The next line of JSON that a process prints."""
+    pipe = process.stdout
+    assert pipe
+    stage.wait_until(lambda: select.select([pipe], [], [], 0)[0], name)
+    if not (line := pipe.readline()):
+        raise CheckFailed(f"{name} has ended:\n{stage.output(name)}")
+    return json.loads(line)
 
 
 class Hub:
@@ -62,12 +73,7 @@ class Daemon:
             os.write(self._process.stdin.fileno(), b"%d\n" % jobs)
 
     def reply(self) -> Any:
-        pipe = self._process.stdout
-        assert pipe
-        self._stage.wait_until(lambda: select.select([pipe], [], [], 0)[0], self.name)
-        if not (line := pipe.readline()):
-            raise CheckFailed(f"{self.name} has ended:\n{self._stage.output(self.name)}")
-        return json.loads(line)
+        return reply_of(self._stage, self.name, self._process)
 
     def stop(self) -> tuple[int, float]:
         """Send SIGTERM. Returns the exit status and the seconds until it was known."""

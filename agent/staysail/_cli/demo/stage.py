@@ -92,11 +92,14 @@ class Stage:
         """Returns the seconds that it took."""
         began = time.monotonic()
         while not reached():
-            self._release()  # Python discards an exception that lands in a finaliser
             if time.monotonic() - began > PATIENCE:
                 raise CheckFailed(f"gave up after {PATIENCE:g} s of waiting for {goal}")
-            time.sleep(pause)
+            self.rest(pause)
         return time.monotonic() - began
+
+    def rest(self, seconds: float) -> None:
+        self._release()  # Python discards an exception that lands in a finaliser
+        time.sleep(seconds)
 
     def _on_signal(self, number: int, frame: object) -> None:
         self._interrupted = True

@@ -1,0 +1,1 @@
+"""The pages. Each takes the site and a request, and works without the script."""
