@@ -10,7 +10,7 @@ import trio
 from .._runtime.options import LinkOptions
 from .._schema.classes import Event, Managed
 from ._base import ConsoleBase, Folder, Labels, RemoteBase, SchemaName, Values, name_of
-from ._engine import Engine, Work, closed_error
+from ._engine import AnAgent, Engine, Work, closed_error
 from ._events import EventOptions
 from ._feed import Feed
 from ._fleet import Selector
@@ -198,7 +198,7 @@ class Console(ConsoleBase):
 
 @contextlib.asynccontextmanager
 async def open_console(
-    broker: str | Sequence[str] | None = None,
+    broker: str | Sequence[str] | AnAgent | None = None,
     *,
     remembered: Iterable[AgentInfo] = (),
     wait: bool = False,
@@ -206,6 +206,7 @@ async def open_console(
 ) -> AsyncIterator[Console]:
     """Connect to a broker, and stay connected until the block ends.
 
+    Given an agent, it opens a link of its own with that agent's broker and login.
     Raises ConfigError, or UnreachableError if the first attempt fails and ``wait`` is not set.
     ``remembered`` are agents from an earlier console: any that does not answer is reported lost.
     """

@@ -3,13 +3,13 @@
 import math
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import trio
 
-from .._errors import UnreachableError
+from .._errors import ConfigError, UnreachableError
 from .._protocol.directory import State
-from .._runtime.options import link_settings
+from .._runtime.options import AgentSettings, LinkSettings, link_settings
 from .._threads import post, spawn, wait_for_result
 from ._feed import Feed
 from ._fleet import Fleet
@@ -26,18 +26,34 @@ def closed_error() -> UnreachableError:
     return UnreachableError("closed", "this console has been closed")
 
 
+class AnAgent(Protocol):
+    """A ``staysail.Agent``, which this layer cannot import."""
+
+    _settings: AgentSettings | None
+
+
+def _link(broker: str | Sequence[str] | AnAgent | None, options: Mapping[str, Any]) -> LinkSettings:
+    if not hasattr(broker, "_settings"):
+        return link_settings(broker, options)
+    if options:
+        raise ConfigError(f"{min(options)}: an agent brings its own link settings; leave it out")
+    if (settings := cast(AnAgent, broker)._settings) is None:
+        raise ConfigError("that agent is disabled, so it has no broker")
+    return settings.link
+
+
 class Engine:
     """Raises ConfigError. ``run`` is the root of the tasks, on the caller's loop or a thread's."""
 
     def __init__(
         self,
-        broker: str | Sequence[str] | None,
+        broker: str | Sequence[str] | AnAgent | None,
         options: Mapping[str, Any],
         remembered: Iterable[AgentInfo],
     ) -> None:
         remembered = list(remembered)
         expected = {info.name for info in remembered if info.state is State.ALIVE}
-        self.session = Session(link_settings(broker, options), expected)
+        self.session = Session(_link(broker, options), expected)
         self.fleet = Fleet(self.session, remembered)
         self.operations = Operations(self.session, self.fleet)
         self._feeds: set[Feed[Any]] = set()
