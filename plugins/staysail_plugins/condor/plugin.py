@@ -13,6 +13,7 @@ from ..process.lanes import Lane
 from .control import Control
 from .daemons import DaemonWatcher
 from .job_server import JobServer
+from .live import serve_incidents
 from .polling import AdPoller
 from .publishing import Publisher
 from .pushes import Pushes
@@ -47,6 +48,8 @@ class CondorPlugin(staysail.Plugin):
                 nursery.start_soon(serve_recovery, agent, self.offload, control)
                 nursery.start_soon(watcher.run, poller.daemons_changed)
                 nursery.start_soon(self._serve_queue, agent, control, publisher)
+                sources = lambda: self.mirror, lambda: publisher.name_of("scheduler")
+                nursery.start_soon(serve_incidents, agent, self.offload, control, *sources)
                 pushes = Pushes(agent, lambda: self.mirror, poller, watcher)
                 nursery.start_soon(pushes.run, self.view.config.get("LOCK", ""))
         finally:

@@ -5,12 +5,21 @@ from typing import Literal
 
 from staysail.settings import Seconds, Section
 
+from .incidents import Thresholds
+
 #: What steers scheduling, and cannot change what a job runs, reads or writes.
 SCHEDULING = (
     *("JobPrio", "JobBatchName", "ConcurrencyLimits", "Requirements", "Rank"),
     *("RequestCpus", "RequestMemory", "RequestDisk", "RequestGpus"),
     *("PeriodicHold", "PeriodicRelease", "PeriodicRemove"),
 )
+
+
+class LiveThresholds(Thresholds):
+    #: How long a daemon may be blocked or stopped.
+    stuck_after: Seconds = Seconds(20)
+    #: Between comparisons with the other schedds.
+    compare_every: Seconds = Seconds(5)
 
 
 class CondorSettings(Section, frozen=True):
@@ -25,6 +34,10 @@ class CondorSettings(Section, frozen=True):
     users: tuple[str, ...] = ()
     #: Attributes that may be edited in anybody's job, besides SCHEDULING.
     editable: tuple[str, ...] = ()
+    #: Whether to raise the incidents' findings, and to compare schedds for those that span hosts.
+    incidents: bool = True
+    compare: bool = True
+    thresholds: LiveThresholds = LiveThresholds()
 
     def __post_init__(self) -> None:
         if self.config is not None and (not self.config or "\0" in self.config):

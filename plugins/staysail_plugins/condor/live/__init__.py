@@ -1,0 +1,5 @@
+"""Raises and clears the incidents' findings while the pool runs."""
+
+from .service import serve_incidents
+
+__all__ = ["serve_incidents"]
