@@ -40,5 +40,5 @@ while not stopping:
     for _ in range(10):
         agent.emit(JobDone(job=int(queue.handled.value), detail="x" * 100))
         queue.handled.inc()
-print("emitted", int(queue.handled.value), flush=True)
+os.write(1, b"emitted %d\n" % queue.handled.value)  # in one piece, as the log shares the file
 sys.exit(0)
