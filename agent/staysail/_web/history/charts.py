@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..._errors import InvalidValueError
 from ...console import Field
 from .records import Mark, Series, moment
-from .samples import Sample
+from .samples import Sample, Stretch, stretches, summarise
 from .tiers import fetch
 
 MAX_POINTS = 1000
@@ -58,40 +58,15 @@ class _Axis:
                 yield index, seconds
 
 
-def _held(samples: Sequence[Sample], name: str, until: float) -> Iterator[tuple[Any, ...]]:
-    """Spans of time, with the field's low, high and mean in each."""
-    level, since = None, 0.0
-    for begin, end, levels, _ in samples:
-        if name in levels:
-            cell = levels[name]
-            merged = type(cell) is list
-            if level is not None:
-                yield since, begin if merged else end, level, level, level
-            if merged:
-                yield begin, end, *cell[1:]
-            level, since = cell[0] if merged else cell, end
-    if level is not None:
-        yield since, until, level, level, level
-
-
 def _gauge(axis: _Axis, samples: Sequence[Sample], question: Question) -> _Lines:
-    found: list[list[tuple[float, ...]]] = [[] for _ in range(axis.count)]
+    found: list[list[tuple[float, Stretch]]] = [[] for _ in range(axis.count)]
     # The last reading holds for a moment too, or the newest value would not be drawn.
-    until = question.known_until + 0.001
-    for begin, end, *cell in _held(samples, question.field.name, until):
-        for index, seconds in axis.shares(begin, end):
-            found[index].append((seconds, *cell))
-    lines: _Lines = {"mean": [], "min": [], "max": []}
-    for cells in found:
-        low, high = (
-            min((c[1] for c in cells), default=None),
-            max((c[2] for c in cells), default=None),
-        )
-        seconds = sum(cell[0] for cell in cells)
-        lines["mean"].append(low if low == high else sum(c[0] / seconds * c[3] for c in cells))
-        lines["min"].append(low)
-        lines["max"].append(high)
-    return lines
+    for stretch in stretches(samples, question.field.name, question.known_until + 0.001):
+        for index, seconds in axis.shares(stretch.begin, stretch.end):
+            found[index].append((seconds, stretch))
+    cells = [summarise(each) if each else (None, None, None) for each in found]
+    low, high, mean = map(list, zip(*cells, strict=True))
+    return {"mean": mean, "min": low, "max": high}
 
 
 def _accrued(axis: _Axis, samples: Sequence[Sample], name: str) -> Iterator[tuple[int, float, Any]]:
@@ -105,7 +80,7 @@ def _accrued(axis: _Axis, samples: Sequence[Sample], name: str) -> Iterator[tupl
 
 def _counter(axis: _Axis, samples: Sequence[Sample], question: Question) -> _Lines:
     name, watched, totals = question.field.name, [0.0] * axis.count, [0.0] * axis.count
-    for begin, end, *_ in _held(samples, name, question.known_until):
+    for begin, end, *_ in stretches(samples, name, question.known_until):
         for index, seconds in axis.shares(begin, end):
             watched[index] += seconds
     for index, part, increase in _accrued(axis, samples, name):

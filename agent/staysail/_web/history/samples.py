@@ -3,14 +3,15 @@
 A sample is ``[begin, end, levels, increases]``, and names only the fields that changed:
 
 - ``levels`` hold from ``end`` on. Each is a number, None once the field has no value, or after a
-  merge ``[last, low, high, mean]``. A counter's or a histogram's is 0, and says that it exists.
+  merge ``[last, first change, last change]``, then the low, high and mean between the two if they
+  differ. A counter's or a histogram's is 0, and says that it exists.
 - ``increases`` accrued between ``begin`` and ``end``. Each is a number, or a histogram's
   ``[sum, bounds, counts]``. Resets are dealt with here, so increases can simply be added up.
 """
 
 import hashlib
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -24,6 +25,14 @@ class Sample(NamedTuple):
     end: float
     levels: dict[str, Any]
     increases: dict[str, Any]
+
+
+class Stretch(NamedTuple):
+    begin: float
+    end: float
+    low: float
+    high: float
+    mean: float
 
 
 class Spread(NamedTuple):
@@ -108,25 +117,48 @@ def add(one: Any, other: Any) -> Any:
     return other
 
 
+def stretches(samples: Iterable[Sample], name: str, until: float) -> Iterator[Stretch]:
+    """Where a field had a value, from its first sample to ``until``."""
+    level, since = None, 0.0
+    for sample in samples:
+        if name in sample.levels:
+            cell = sample.levels[name]
+            last, *summary = cell if type(cell) is list else [cell]
+            begin, end = summary[:2] or (sample.end, sample.end)
+            if level is not None:
+                yield Stretch(since, begin, level, level, level)
+            if summary[2:]:
+                yield Stretch(*summary)
+            level, since = last, end
+    if level is not None:
+        yield Stretch(since, until, level, level, level)
+
+
+def summarise(found: Sequence[tuple[float, Stretch]]) -> tuple[float, float, float]:
+    """The low, high and mean of stretches, each with its weight."""
+    low, high = min(each.low for _, each in found), max(each.high for _, each in found)
+    total = sum(weight for weight, _ in found)
+    if low == high or total <= 0:
+        return low, high, low
+    return low, high, sum(weight / total * each.mean for weight, each in found)
+
+
 def merge(samples: Sequence[Sample]) -> Sample:
     """Several samples, in order, as one that keeps their totals and their extremes."""
     if len(samples) == 1:
         return samples[0]
-    cells: dict[str, list[Any]] = {}
+    cells: dict[str, Any] = {}
     increases: dict[str, Any] = {}
     for sample in samples:
-        for name, level in sample.levels.items():
-            cells.setdefault(name, []).append(level)
+        for name, cell in sample.levels.items():
+            cells[name] = cell[:3:2] if type(cell) is list else [cell, sample.end]
         for name, increase in sample.increases.items():
             increases[name] = add(increases.get(name), increase)
     levels = {}
-    for name, found in cells.items():
-        known = [cell if type(cell) is list else [cell] * 4 for cell in found if cell is not None]
-        if len(found) == 1 or not known:
-            levels[name] = found[0]
-            continue
-        last = None if found[-1] is None else known[-1][0]
-        low, high = min(cell[1] for cell in known), max(cell[2] for cell in known)
-        mean = sum(cell[3] for cell in known) / len(known)
-        levels[name] = last if last == low == high else [last, low, high, mean]
+    for name, (last, end) in cells.items():
+        found = [(each.end - each.begin, each) for each in stretches(samples, name, end)]
+        if found and found[0][1].begin < end:
+            levels[name] = [last, found[0][1].begin, end, *summarise(found)]
+        else:
+            levels[name] = [last, end, end]
     return Sample(samples[0].begin, samples[-1].end, levels, increases)
