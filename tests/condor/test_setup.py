@@ -1,6 +1,7 @@
 """Setting the plugin up, and the old names and settings."""
 
 import json
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import staysail
-from staysail_plugins.condor import CondorPlugin, agent_defaults, old_names, publishing
+from staysail_plugins.condor import CondorPlugin, agent_defaults, logged, old_names, publishing
 from staysail_plugins.condor.hook import build
 from staysail_plugins.condor.job_server import JobServer
 from staysail_plugins.condor.queue.objects import Submission
@@ -55,6 +56,35 @@ def test_the_printed_lines_run_the_sidecar_under_the_master(hub_site, make_pool,
 
     assert pool.stop(fast=False) == 0
     eventually(lambda: console.agents("submit")[0].state == "stopped")
+
+
+def test_the_printed_lines_keep_other_plugins_and_the_sidecars_last_words(make_pool, tmp_path):
+    pool = make_pool({"DAEMON_LIST": "MASTER", "PLUGINS": "/site.so"}, start=False)
+    (file := tmp_path / "sidecar.toml").write_text("brokr = 1\n")
+    with Command("condor", "config", "--config", file, "--load", "/ours.so") as command:
+        pool.config_file.write_text(pool.config_file.read_text() + command.ends(0).out)
+    listed = pool.run("condor_config_val", "-subsystem", "SCHEDD", "PLUGINS")
+    assert listed.split() == ["/site.so", "/ours.so"]
+    pool.start()
+    log = pool.log / "StaysailLog"
+    eventually(lambda: log.exists() and "brokr: there is no such key" in log.read_text())
+
+
+@pytest.mark.parametrize("plant", [os.symlink, os.link, lambda _, path: os.mkfifo(path)])
+def test_the_log_is_never_another_file(tmp_path, plant):
+    (other := tmp_path / "other").write_text("kept")
+    plant(other, log := tmp_path / "log")
+    for text in (b"one ", b"two"):
+        with open(logged.open_log(str(log)), "wb") as file:
+            file.write(text)
+    assert (other.read_text(), log.read_text()) == ("kept", "one two")
+
+
+def test_a_plugin_is_loaded_only_when_asked_for(tmp_path, monkeypatch):
+    (tmp_path / "staysail-condor.so").touch()
+    monkeypatch.chdir(tmp_path)
+    with Command("condor", "config") as command:
+        assert str(tmp_path) not in command.ends(0, "DAEMON_LIST").out
 
 
 def test_lines_that_would_be_misread_are_not_printed():

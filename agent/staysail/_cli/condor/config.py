@@ -10,7 +10,6 @@ from ..._amqp.url import parse_brokers
 from ..._errors import ConfigError
 from .. import options, output
 
-_BUILT = "staysail-condor.so"
 _FILE = click.Path(dir_okay=False, readable=False)
 
 
@@ -30,10 +29,7 @@ def _argument(word: str) -> str:
 @click.option("--config", "file", metavar="FILE", type=_FILE, help="The sidecar's TOML file.")
 @click.option("--broker", metavar="URL", help="The sidecar's broker, with no password.")
 @click.option(
-    "--load",
-    metavar="FILE",
-    type=_FILE,
-    help=f"What `staysail condor build-plugin` wrote. [default: ./{_BUILT}, if it is there]",
+    "--load", metavar="FILE", type=_FILE, help="What `staysail condor build-plugin` wrote."
 )
 @click.option(
     "--no-sidecar", is_flag=True, help="Only load the plugin: the sidecar runs on its own."
@@ -46,16 +42,7 @@ def config(
 
     Save it in /etc/condor/config.d, and restart HTCondor.
     """
-    # -P, since it starts in the log folder, where a root sidecar must not look for modules.
-    words = [
-        _literal(sys.executable, "Python's path", "="),
-        "-P",
-        "-m",
-        "staysail",
-        "sidecar",
-        "--plugin",
-        "condor",
-    ]
+    words = ["sidecar", "--plugin", "condor"]
     if file:
         words += ["--config", os.path.abspath(file)]
     if broker:
@@ -64,8 +51,8 @@ def config(
                 "--broker: anybody can read these lines; use password_file in --config"
             )
         words += ["--broker", broker]
-    if load is None and os.path.isfile(_BUILT):
-        load = _BUILT
+    if no_sidecar and (file or broker):
+        raise ConfigError("--config and --broker are the sidecar's; leave them or --no-sidecar out")
     if no_sidecar and not load:
         raise ConfigError("--no-sidecar leaves nothing to print without --load")
     settings = {}
@@ -73,12 +60,17 @@ def config(
         # The master wants the condor user to be able to run a program that it starts as root,
         # and a Python under root's home fails that.
         settings["STAYSAIL"] = "/usr/bin/env"
-        settings["STAYSAIL_ARGS"] = f'"{" ".join(map(_argument, words))}"'
+        settings["STAYSAIL_LOG"] = "$(LOG)/StaysailLog"
+        python = _argument(_literal(sys.executable, "Python's path", "="))
+        # -P, since it starts in the log folder, where a root sidecar must not look for modules.
+        logged = f"{python} -P -m staysail_plugins.condor.logged '$(STAYSAIL_LOG)'"
+        settings["STAYSAIL_ARGS"] = f'"{logged} {" ".join(map(_argument, words))}"'
         settings["DAEMON_LIST"] = "$(DAEMON_LIST) STAYSAIL"
     if load:
         path = _literal(os.path.abspath(load), "--load", ", ")
         for daemon in ("SCHEDD", "COLLECTOR"):
-            settings[f"{daemon}.PLUGINS"] = f"$({daemon}.PLUGINS) {path}"
+            # A daemon's own list hides the common one, so it has to begin as a copy of that.
+            settings[f"{daemon}.PLUGINS"] = f"$({daemon}.PLUGINS:$(PLUGINS)) {path}"
     for name, value in settings.items():
         if as_json:
             output.json_line({"name": name, "value": value})
