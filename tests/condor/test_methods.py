@@ -14,11 +14,6 @@ from support.condor_pool import USER
 from support.waiting import eventually
 
 
-@pytest.fixture
-def operator(hub_site, pool):
-    return Operator(hub_site, pool)
-
-
 def test_a_job_from_submission_to_removal(operator, pool):
     ad = {"Owner": USER, "Cmd": "/bin/sleep", "Args": "600", "Iwd": str(pool.home())}
     ad |= {"Requirements": "true", "Twice": "2 * 21", "Text": "2 * 21"}
@@ -31,6 +26,11 @@ def test_a_job_from_submission_to_removal(operator, pool):
     (sleeper,) = eventually(lambda: [p for p in startd.children(True) if _words(p)[1:] == ["600"]])
     assert sleeper.username() == USER
 
+    for method, status in [("suspend_jobs", 7), ("continue_jobs", 2)]:
+        done = operator.call("scheduler", method, constraint="true")
+        assert done == {"matched": 1, "changed": 1, "jobs": [job]}
+        pool.wait_for_status(job, status)
+        eventually(lambda s=status: (sleeper.status() == psutil.STATUS_STOPPED) == (s == 7))
     for method, status in [("suspend_job", 7), ("continue_job", 2), ("hold_job", 5)]:
         operator.call("scheduler", method, id=job)
         pool.wait_for_status(job, status)
@@ -51,6 +51,7 @@ def test_a_missing_job_is_an_error(operator):
             "no-such-job", "scheduler", "set_job_attribute", id="999999.0", name=name, value="1"
         )
     operator.refused("no-such-job", "scheduler", "remove_jobs", constraint="ClusterId == 999999")
+    operator.refused("bad-argument", "scheduler", "remove_jobs", constraint=r'Cmd == "a\\"')
     for text in ("1", "1.0 || true", "1.0\n", "0.0", "1.-1", "4294967297.0"):
         operator.refused("bad-job-id", "scheduler", "remove_job", id=text)
 
@@ -118,11 +119,10 @@ def _words(process):
         return []
 
 
-def test_a_frozen_schedd_holds_up_only_its_own_calls(hub_site, pool, monkeypatch):
+def test_a_frozen_schedd_holds_up_only_its_own_calls(operator, hub_site, pool, monkeypatch):
     monkeypatch.setenv("CONDOR_PRIVATE_INHERIT", "SessionKey:hush")
     job = f"{pool.submit(hold=True, requirements='false')}.0"
-    patient = Operator(hub_site, pool)
-    hasty = Operator(hub_site, pool, "hasty", timeout=4)
+    patient, hasty = operator, Operator(hub_site, pool, "hasty", timeout=4)
     release = ("scheduler", "release_job")
     with ThreadPoolExecutor() as threads, pool.frozen("schedd"):
         waiting = threads.submit(patient.call, *release, id=job)

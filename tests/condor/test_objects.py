@@ -7,10 +7,17 @@ import pytest
 
 from staysail_plugins.condor import ads
 from support.condor_agent import Operator
-from support.condor_pool import USER
+from support.condor_pool import USER, Pool, open_folder
 from support.waiting import PATIENCE, eventually, until
 
-_QUIET = {"DAEMON_LIST": "MASTER COLLECTOR SCHEDD"}
+
+@pytest.fixture(scope="module")
+def quiet_pool(condor_release):
+    """For tests that leave ads behind or stop it, so each starts it."""
+    with open_folder() as folder:
+        made = Pool(folder, {"DAEMON_LIST": "MASTER COLLECTOR SCHEDD"})
+        yield made
+        made.kill()
 
 
 def test_every_kind_of_object_has_the_daemons_own_values(hub_site, pool):
@@ -42,8 +49,8 @@ def test_every_kind_of_object_has_the_daemons_own_values(hub_site, pool):
         assert 0 <= values["age"] < PATIENCE
 
 
-def test_other_hosts_and_grid_ads_and_a_stale_ad(hub_site, make_pool):
-    pool = make_pool(_QUIET)
+def test_other_hosts_and_grid_ads_and_a_stale_ad(hub_site, quiet_pool):
+    (pool := quiet_pool).start()
     operator = Operator(hub_site, pool, kinds=["scheduler"])
     wide = Operator(hub_site, pool, "wide", kinds=["scheduler"], scope="pool")
     name, address = operator.one("scheduler")["name"], '"<127.0.0.1:1>"'
@@ -67,8 +74,8 @@ def test_other_hosts_and_grid_ads_and_a_stale_ad(hub_site, make_pool):
         assert operator.one("scheduler")["state"] == "running"
 
 
-def test_a_death_is_told_from_a_stop(hub_site, make_pool):
-    pool = make_pool(_QUIET)
+def test_a_death_is_told_from_a_stop(hub_site, quiet_pool):
+    (pool := quiet_pool).start()
     operator = Operator(hub_site, pool, kinds=["scheduler"])
 
     def next_event():

@@ -1,5 +1,6 @@
 """A sidecar lends nobody its rights, and arguments stay data."""
 
+import contextlib
 import os
 import pwd
 import subprocess
@@ -8,14 +9,11 @@ import sys
 import pytest
 
 import staysail
-from staysail_plugins.condor import CondorPlugin, arguments
-from support.condor_agent import Operator
+from staysail_plugins.condor import CondorPlugin, arguments, secrets
 from support.condor_pool import OTHER_USER, USER, needs_root
-
-
-@pytest.fixture
-def operator(hub_site, pool):
-    return Operator(hub_site, pool)
+from support.sidecars import Sidecar
+from support.site import await_schema
+from support.waiting import PATIENCE, eventually
 
 
 def held(pool, **more):
@@ -43,6 +41,43 @@ def test_only_allowed_users_are_acted_as(operator, pool):
     every = {"constraint": "true", "name": "Cmd", "value": '"/bin/id"'}
     assert "2 users" in operator.refused("bad-argument", "scheduler", "edit_jobs", **every)
     assert (pool.jobs()[job]["Cmd"], pool.jobs()[job]["RequestMemory"]) == ("/bin/sleep", 77)
+
+
+@needs_root
+def test_a_sidecar_of_the_condor_user_holds_jobs_and_acts_as_nobody(hub_site, pool):
+    libraries = [each for each in sys.path if each and not each.startswith(sys.base_prefix + "/")]
+    env = {"PYTHONPATH": os.pathsep.join(libraries)}
+    account = {"user": "daemon", "group": "daemon", "extra_groups": [], "cwd": "/"}
+    # Ours may be under root's home.
+    for python in (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info)):
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            subprocess.run([python, "-c", "import staysail, trio"], env=env, check=True, **account)
+            break
+    else:
+        pytest.skip("the condor user can run no Python that has Staysail")
+    home, job = pool.home("daemon"), f"{pool.submit(requirements='false', output='out')}.0"
+    (file := home / "sidecar.toml").write_text(
+        f'operators = ["*"]\nsocket = false\nstate_dir = "state"\n'
+        f'[plugins.condor]\nusers = ["{USER}"]\ntimeout = {PATIENCE}\n'
+    )
+    file.chmod(0o644)
+    env["STAYSAIL_BROKER"] = hub_site.broker.anonymous_url
+    sidecar = Sidecar(hub_site, "--config", file, before=[python], env=env, **account)
+    console = hub_site.console()
+    await_schema(console, "condor.job")
+    eventually(lambda: console.get("condor.job").items)
+    assert console.get("condor.scheduler").items[0].values["pid"] == pool.pid("schedd")
+
+    console.call("side", "condor.scheduler", "hold_job", {"id": job}, timeout=PATIENCE)
+    assert pool.jobs("JobStatus")[job]["JobStatus"] == 5
+    for schema, method, given in [
+        ("condor.scheduler", "submit_job", {"ad": held(pool)}),
+        ("condor.job_server", "fetch_job_data", {"id": job}),
+    ]:
+        with pytest.raises(staysail.FailedError, match="only a sidecar that is root"):
+            console.call("side", schema, method, given, timeout=PATIENCE)
+    sidecar.signal()
+    assert sidecar.status == 0
 
 
 _BECOME = """
@@ -116,18 +151,8 @@ def test_only_the_jobs_own_files_are_fetched(operator, pool, tmp_path):
     assert "Permission denied" in operator.refused("unreadable", *fetch, id=job)
 
 
-def test_secret_settings_stay_on_the_machine(hub_site, make_pool):
-    config = {
-        "DAEMON_LIST": "MASTER COLLECTOR NEGOTIATOR",
-        "SETTABLE_ATTRS_CONFIG": "*_LIMIT",
-        "DB_PASSWORD": "opensesame",
-        "WHOLE": "login $(DB_PASSWORD)",
-        "NEGOTIATOR.PART": "$SUBSTR(DB_PASSWORD,1,2)",
-        "COPIED": "x opensesame",
-        "SERVER": "amqp://kim:hush@host",
-    }
-    operator = Operator(hub_site, make_pool(config), kinds=["negotiator"])
-    for name in ("db_password", "WHOLE", "PART", "NEGOTIATOR.PART", "COPIED"):
+def test_secret_settings_stay_on_the_machine(operator):
+    for name in ("db_password", "LDAP_PASS", "WHOLE", "PART", "NEGOTIATOR.PART", "COPIED"):
         operator.refused("secret", "negotiator", "get_raw_config", name=name)
     assert (
         operator.call("negotiator", "get_raw_config", name="SERVER") == "amqp://kim:<secret>@host"
@@ -156,6 +181,10 @@ def test_ordinary_constraints_pass():
         'MY.Owner =?= "a;[\\"Env" && (time() - QDate) / 3.6e3 > .5 || member(x, {1, -2}) ? a : !b'
     )
     assert arguments.constraint(text) == text
+
+
+def test_a_name_that_only_looks_secret_is_kept():
+    assert secrets.is_secret("ClaimIdList") and not secrets.is_secret("KeepClaimIdle")
 
 
 @pytest.mark.parametrize("users", [["root"], ["*"], ["0"], "kim"])

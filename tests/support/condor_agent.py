@@ -10,11 +10,16 @@ from support.waiting import PATIENCE, eventually
 class Operator:
     """Waits until the plugin knows the pool's daemons. Classes are named without ``condor.``."""
 
-    def __init__(self, site, pool, name="condor", kinds=("scheduler", "negotiator"), **settings):
+    def __init__(
+        self, site, pool, name="condor", kinds=("scheduler", "negotiator"), options=(), **settings
+    ):
         # Far longer than any real wait, so that a loaded machine makes no outcome unknown.
         usual = {"interval": 0.5, "users": [USER], "timeout": PATIENCE}
         settings = usual | {"config": str(pool.config_file)} | settings
-        self.name, self.agent = name, site.agent(name, plugins={"condor": settings})
+        self.name, self.agent = (
+            name,
+            site.agent(name, plugins={"condor": settings}, **dict(options)),
+        )
         self.console = site.console()
         for kind in kinds:
             eventually(lambda kind=kind: any(each["last_heard_from"] for each in self.get(kind)))

@@ -10,11 +10,12 @@ HIDDEN = "<secret>"
 
 # HTCondor's own list (ClassAdPrivateAttrs) is Capability, ChildClaimIds, ClaimId, ClaimIdList,
 # ClaimIds, TransferKey and _condor_priv*. The schedd copies attributes under prefixes such as
-# MATCH_ and MachineAttr, so parts of names count. GPUs_Capability and the like are no secrets.
+# MATCH_ and MachineAttr, so parts of names count. GPUs_Capability and KeepClaimIdle are public.
 _SECRET_NAME = re.compile(
     r"""
       ^_condor_priv
-    | claim_?id | transfer_?key | session_?(key|info) | (crypto|private|signing|api|access)_?key
+    | claim_?id(?!le) | transfer_?key | session_?(key|info)
+    | (crypto|private|signing|api|access)_?key
     | passw(or)?d | passphrase | secret | token$ | private_?inherit | ^ec2userdata$
     | ^(match_(exp_)?|machineattr|last|orig|remote_?)?capability\d*$
     | (^|_|^orig|^last)env\d*$ | environment\d*$

@@ -40,6 +40,11 @@ def old_syntax(what: str, value: Any) -> str:
     return text
 
 
+def _clause(constraint: str) -> str:
+    """Checked in its brackets: a string may end in a backslash only at the very end of a text."""
+    return old_syntax("constraint", parse("constraint", f"({constraint})"))
+
+
 def _schedd(channel: Channel, address: str | None, dry_run: bool = False) -> Any:
     if dry_run:
         return htcondor2.Schedd(locate("schedd", address))
@@ -84,7 +89,7 @@ def act(
     channel: Channel, address: str | None, action: str, constraint: str, reason: str, dry_run: bool
 ) -> dict[str, Any]:
     eligible, words = _ELIGIBLE[action]
-    chosen = f"({old_syntax('constraint', parse('constraint', constraint))}) && {eligible}"
+    chosen = f"{_clause(constraint)} && {eligible}"
     schedd = _schedd(channel, address, dry_run)
     ads = _matching(schedd, chosen)
     if dry_run:
@@ -100,7 +105,7 @@ def act(
 
 
 def sole_owner(channel: Channel, address: str | None, constraint: str, dry_run: bool) -> str | None:
-    chosen = old_syntax("constraint", parse("constraint", constraint))
+    chosen = _clause(constraint)
     owners = {str(ad["Owner"]) for ad in _matching(_schedd(channel, address, dry_run), chosen)}
     if len(owners) > 1:
         advice = 'this edit is made as the owner, so add && Owner == "NAME"'
@@ -119,7 +124,7 @@ def edit(
     user: str | None = None,
     allowed: Sequence[str] = (),
 ) -> dict[str, Any]:
-    chosen = f"({old_syntax('constraint', parse('constraint', constraint))})"
+    chosen = _clause(constraint)
     text = old_syntax("value", parse("value", value))
     if user is not None:
         become(channel, user, allowed)

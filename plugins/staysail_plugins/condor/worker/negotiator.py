@@ -23,6 +23,10 @@ _NO_LIMIT = 2308032.0
 #: A shorter value turns up in others by chance.
 _MIN_SECRET = 4
 _PROBE = "STAYSAIL_PROBE"
+#: How sites name their own secret settings. In a job's ad such names are mostly harmless.
+_SECRET_ENDING = re.compile(r"(^|_)(pass|pwd?|(?<!issuer_)key|credentials?|cookie)$", re.IGNORECASE)
+#: To the last @, since people do not escape one in a password.
+_URL_PASSWORD = re.compile(r"(://[^/\s:]*:)\S*@")
 
 
 def _report(address: str | None) -> Any:
@@ -92,7 +96,7 @@ def account(channel: Channel, address: str | None, name: str, what: str, value: 
 
 
 def _is_secret(name: str) -> bool:
-    return any(map(secrets.is_secret, name.split(".")))
+    return any(secrets.is_secret(part) or _SECRET_ENDING.search(part) for part in name.split("."))
 
 
 def get_config(_: Channel, address: str | None, name: str) -> str:
@@ -107,7 +111,7 @@ def get_config(_: Channel, address: str | None, name: str) -> str:
         hidden = settings.get(other) or ""
         if len(hidden) >= _MIN_SECRET and hidden in value and not _is_harmless(hidden):
             raise refusal
-    return re.sub(r"(://[^/\s:@]*:)[^\s@]*@", rf"\1{secrets.HIDDEN}@", secrets.scrub(value))
+    return _URL_PASSWORD.sub(rf"\1{secrets.HIDDEN}@", secrets.scrub(value))
 
 
 def _is_harmless(value: str) -> bool:
