@@ -13,8 +13,8 @@ from pathlib import Path
 
 import benchmarks
 from benchmarks import Figure
+from support import condor_install, pythons, rabbitmq_install
 from support.brokers import short_folder
-from support.rabbitmq import Unavailable
 
 
 def _hardware() -> str:
@@ -48,7 +48,11 @@ def _run(name: str) -> bool:
         for figure in module.run():
             print(_row(figure), flush=True)
             met &= figure.met
-    except Unavailable as reason:
+    except (
+        rabbitmq_install.Unavailable,
+        condor_install.Unavailable,
+        pythons.Unavailable,
+    ) as reason:
         print(f"  cannot run: {reason}", flush=True)
         return False
     except Exception:
