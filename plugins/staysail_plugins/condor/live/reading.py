@@ -139,7 +139,8 @@ class Reader:
             with contextlib.suppress(staysail.RequestError):
                 free = await self._workers.run("the collector", "slots.free")
             self._rules.count_slots(free)
-            await trio.sleep(2 * self._limits.dry_for)
+            # Soon enough that no drought is judged by a count from before it began.
+            await trio.sleep(max(self._limits.dry_for / 2, 1))
 
     def _findings(self) -> Iterator[Finding]:
         master = self._view.daemons.get("MASTER")
