@@ -67,7 +67,7 @@ def _refuse(site: Site, request: Request, error: Exception) -> Response:
         headers = {"www-authenticate": "Bearer"} if status == 401 else None
         return JSONResponse(body | acted if request.method == "POST" else body, status, headers)
     if status == 401:
-        back = links.varied(request) if request.method == "GET" else ""
+        back = links.varied(request, token="") if request.method == "GET" else ""
         return RedirectResponse(links.url("/login", next=back), 303)
     return site.render(request, "problem.html", status, code=status, message=message)
 

@@ -76,7 +76,7 @@ class View:
             sections = msgspec.convert(self._build(objects), list[Section])
             for section in sections:
                 if any(len(row) != len(section.columns) for row in section.rows):
-                    raise ValueError(f"a row of {section.title} does not have a cell a column")
+                    raise ValueError(f"a row of {section.title} needs one cell for each column")
                 section.rows = [
                     [cell if isinstance(cell, Record) else plain(cell) for cell in row]
                     for row in section.rows
