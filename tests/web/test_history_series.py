@@ -124,6 +124,9 @@ async def test_samples_give_way_to_the_size_limit_oldest_first(fleet):
     await fleet.trim(DAY, 150_000, T0 + 1800)
     assert fleet.database.size <= 150_000
     assert (await draw(fleet, "level", 1785, 1800, 1, b"\0"))["mean"] == [1785]
+    assert not fleet.crowded
+    await fleet.trim(DAY, 1000, T0 + 1800)
+    assert fleet.crowded
 
 
 @pytest.mark.parametrize("span", [(5, 5, 10), (0, 5, 0), (0, 5, 1001), (-2 * T0, 0, 10)])

@@ -7,6 +7,7 @@ import pytest
 import trio
 
 import staysail
+from staysail._protocol.messages import Heartbeat
 from staysail._web.model import Settings, queries
 from support.acme import JobFailed, Queue
 from support.observatory import observe, rows_of, soon
@@ -169,6 +170,14 @@ async def test_a_class_too_large_for_memory_says_so_and_can_still_be_searched(hu
         assert "fit in memory" in problem
         assert (await seen.objects("acme.order")).truncated
         assert (await seen.objects("acme.order", where="number>97")).total == 2
+
+
+@pytest.mark.parametrize("clock", [-1e300, 1e300])
+async def test_an_agent_with_a_wild_clock_is_shown(hub_site, tmp_path, clock):
+    async with observe(hub_site.broker, tmp_path) as seen:
+        beat = Heartbeat("worker", "s", clock, 0, 60.0)
+        seen.console._engine.session.directory.hear(beat, "", trio.current_time())
+        assert (await soon(lambda: seen.agent("worker"))).since <= datetime.now(UTC)
 
 
 @pytest.mark.parametrize("value", [0, float("nan"), float("inf")])

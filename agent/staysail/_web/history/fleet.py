@@ -64,6 +64,7 @@ class FleetStore:
 
     def __init__(self, path: str) -> None:
         self.dropped_samples = 0
+        self.crowded = False  # too large even with no samples
         #: Grows when samples are lost, after which every level must be stored again.
         self.losses = 0
         self._changes: dict[object, Callable[[sqlite3.Connection], object]] = {}
@@ -195,6 +196,7 @@ class FleetStore:
         await self.database.write(drop_marks, "trim")
         while await self.database.write(step, "trim"):
             pass
+        self.crowded = self.database.size > most_bytes
         await self.database.shrink()
 
 

@@ -52,6 +52,11 @@ class History:
 
     def problems(self) -> list[str]:
         found = [self.events.database.problem, self.fleet.database.problem]
+        if self.fleet.crowded:
+            found.append(
+                f"the agents and their objects alone take over {self._share:,} bytes, half of the "
+                "history's limit, so charts are not kept; raise the limit"
+            )
         return [problem for problem in found if problem]
 
     async def run(self) -> None:

@@ -34,6 +34,10 @@ def _bounded(listed: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
     return {name: [v for v in listed[name][:MAX_VERSIONS] if len(v) <= 200] for name in names}
 
 
+def _start_of(info: AgentInfo, now: float) -> float:
+    return min(now, max(0.0, now - info.uptime))  # whatever its clock says
+
+
 def _union(groups: Iterable[Sequence[N]]) -> tuple[N, ...]:
     return tuple({member.name: member for group in groups for member in group}.values())
 
@@ -133,8 +137,8 @@ class Roster:
         for name, (info, run) in found.items():
             member = self.members.get(name)
             if member is None:
-                began = now - info.uptime if info.state is State.ALIVE else now
-                member = Member(StoredAgent(info, max(0.0, began), {}, {}, []))
+                began = _start_of(info, now) if info.state is State.ALIVE else now
+                member = Member(StoredAgent(info, began, {}, {}, []))
                 self.members[name] = member
                 if info.state in _GONE:
                     self._store.mark(name, str(info.state), now)
@@ -159,7 +163,7 @@ class Roster:
         if beat is member.beat and (info.state, info.problem) == (old.state, old.problem):
             return
         member.beat = beat
-        began, news = max(0.0, now - info.uptime), False
+        began, news = _start_of(info, now), False
         if restarted := info.stream != old.stream:
             began = min(now, max(began, old.last_seen.timestamp() if old.last_seen else 0))
             self._store.mark(name, "restart", began, began)

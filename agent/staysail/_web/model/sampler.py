@@ -35,6 +35,8 @@ MAX_ROWS = 200_000
 TIMEOUT = 10.0
 #: The least interval for a class that somebody is looking at.
 WATCHED_INTERVAL = 2.0
+FINDING_BYTES = 10**6
+_SMALL_BYTES = 4000
 _QUERY_COST = 20  # in objects
 _READ_SECONDS = 120.0
 _AT_ONCE = 24
@@ -65,6 +67,7 @@ class Sampler:
         self._plans: dict[str, _Plan] = {}
         self._turns = trio.CapacityLimiter(_AT_ONCE)
         self._visits = self._used_bytes = 0
+        self._growing: dict[_Plan, int] = {}  # bytes that readings under way will add
         self._woken = trio.Event()
         self.interval = settings.sample_interval
         self.cut = 0
@@ -203,6 +206,7 @@ class Sampler:
                 failure = ""
             except RequestError as error:
                 failure, answered = str(error), isinstance(error, RefusedError)
+        self._growing.pop(plan, None)
         if failure:
             member.failures[schema] = failure
         else:
@@ -225,6 +229,13 @@ class Sampler:
         schema = roster.schema(name, [member])
         fields = schema.fields if schema else ()
         return {f.name: f.role for f in fields if f.role != "key" and not f.secret}
+
+    def _room(self, plan: _Plan, schema: str, old: Table | None) -> int:
+        """Findings and small tables always fit, so that a huge class cannot hide them."""
+        if schema == FINDING:
+            return FINDING_BYTES
+        taken = self._used_bytes + sum(self._growing.values()) - self._growing.get(plan, 0)
+        return max(self._settings.object_bytes - taken + (old.size if old else 0), _SMALL_BYTES)
 
     async def _read(self, member: Member, plan: _Plan, schema: str) -> None:
         run, old = plan.run, member.tables.get(schema)
@@ -251,9 +262,7 @@ class Sampler:
             async for page in pages:
                 if revision is None:
                     at, revision = time.time(), page.revision
-                # Small tables always fit, so that a huge class cannot hide others' findings.
-                free = self._settings.object_bytes - self._used_bytes + (old.size if old else 0)
-                room = max(free, 10**6 if schema == FINDING else 4000)
+                room = self._room(plan, schema, old)
                 for row in page.rows:
                     identity, data = identity_of(row.key), pack_row(row)
                     size += len(identity) + len(data) + OVERHEAD
@@ -265,6 +274,7 @@ class Sampler:
                     rows[identity] = data
                 if cut:
                     break
+                self._growing[plan] = max(0, size - (old.size if old else 0))
         if member.run is not run or schema not in member.classes or schema in member.served:
             return
         for count, identity in enumerate(old.rows.keys() - rows.keys() if old else (), 1):
