@@ -1,5 +1,6 @@
 """What ``[plugins.condor]`` may say."""
 
+import os
 import re
 from typing import Literal
 
@@ -45,6 +46,8 @@ class CondorSettings(Section, frozen=True):
         for user in self.users:
             if user in ("root", "@root"):
                 raise ValueError("users: nothing is ever done as root; remove it")
+            if user == "condor" and os.geteuid() == 0:
+                raise ValueError("users: acting as condor would lend the pool's rights; remove it")
             if not re.fullmatch(r"@?[A-Za-z_][\w.-]*", user, re.ASCII):
                 raise ValueError(f"users: {user!r} is neither a user's name nor @group")
         for name in self.editable:
