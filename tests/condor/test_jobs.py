@@ -75,7 +75,8 @@ def test_jobs_and_submissions_are_served_by_query(hub_site, path):
         "JobStatus": 2,
         "Cmd": "/bin/sleep",
     }
-    assert page == {"jobs": [{"id": "2.0", "status": "running", "ad": summary}], "next": "2.0"}
+    jobs = [{"id": "2.0", "status": "running", "ad": summary}]
+    assert page == {"jobs": jobs, "next": "2.0", "incomplete": None}
     append(path, change("01.-1", Submission='"sweep"') + "102 4.0\n")
     eventually(lambda: counts() == {"sweep": (2, 1, 2)})
 

@@ -95,9 +95,11 @@ print(*{*os.getresuid()}, *{*os.getresgid()}, *sorted(os.getgroups()))
 
 
 @needs_root
-def test_a_worker_keeps_nothing_of_root():
-    def become(*words):
-        done = subprocess.run([sys.executable, "-c", _BECOME, *words], capture_output=True)
+def test_a_worker_keeps_nothing_of_root(tmp_path):
+    def become(*words, config=""):
+        (file := tmp_path / "condor_config").write_text(config + "\n")
+        env = os.environ | {"CONDOR_CONFIG": str(file)}
+        done = subprocess.run([sys.executable, "-c", _BECOME, *words], capture_output=True, env=env)
         return (done.stdout + done.stderr).decode()
 
     account = pwd.getpwnam(USER)
@@ -105,6 +107,17 @@ def test_a_worker_keeps_nothing_of_root():
     assert list(map(int, become(USER, f"@{USER}").split())) == wanted
     assert "uid 0" in become("toor", "toor")
     assert "not among" in become(OTHER_USER, f"@{USER}")
+    os.chown(tmp_path, account.pw_uid, -1)
+    for config in (f"CONDOR_IDS = {account.pw_uid}.{account.pw_gid}", f"LOG = {tmp_path}"):
+        assert "account of HTCondor's daemons" in become(USER, f"@{USER}", config=config)
+
+
+def test_only_a_root_sidecar_refuses_to_list_condor(monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 64)
+    assert CondorPlugin({"users": ["condor"]}).settings.users == ("condor",)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    with pytest.raises(staysail.ConfigError, match="the pool's rights"):
+        CondorPlugin({"users": ["condor"]})
 
 
 def test_submitted_text_stays_text(operator, pool):
@@ -147,6 +160,9 @@ def test_only_the_jobs_own_files_are_fetched(operator, pool, tmp_path):
     for file in ("diary", "out/../diary", str(pool.queue_log), "stderr", "link", "pipe"):
         operator.refused("not-a-job-file", *fetch, id=job, file=file)
     operator.refused("bad-range", *fetch, id=job, start=5, end=2)
+    pool.run("condor_rm", job)
+    eventually(lambda: not operator.get("job"))
+    assert operator.call(*fetch, id=job, start=-7) == "the end"
     (home / "out").chmod(0)
     assert "Permission denied" in operator.refused("unreadable", *fetch, id=job)
 

@@ -37,8 +37,10 @@ class JobServer(queue.JobServer, schema="condor.job_server"):
     condor_version: str | None = None
     daemon_start_time: datetime | None = None
 
-    def __init__(self, mirror: queue.Mirror, control: Control, **fields: Any) -> None:
-        super().__init__(mirror, **fields)
+    def __init__(
+        self, mirror: queue.Mirror, control: Control, history: queue.Files, **fields: Any
+    ) -> None:
+        super().__init__(mirror, history, **fields)
         self._control = control
 
     def copy_from(self, scheduler: Mapping[str, Any]) -> None:
@@ -61,10 +63,12 @@ class JobServer(queue.JobServer, schema="condor.job_server"):
             end = None
         if end is not None and (start < 0) == (end < 0) and end < start:
             raise staysail.FailedError("bad-range", "end comes before start")
-        job = self._mirror.find(id)
+        deadline = self._control.workers.deadline()
+        job = await self._history.find(id)
         data = await self._control.workers.run(
             "the job's file system",
             "output.read",
+            deadline,
             user=job.string("Owner") or "",
             allowed=self._control.settings.users,
             path=_path(job, file),

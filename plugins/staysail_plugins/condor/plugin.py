@@ -17,7 +17,7 @@ from .live import serve_incidents
 from .polling import AdPoller
 from .publishing import Publisher
 from .pushes import Pushes
-from .queue import Mirror, serve_queue
+from .queue import Files, Mirror, serve_queue
 from .recovery.service import serve_recovery
 from .settings import CondorSettings
 from .view import PoolView
@@ -60,20 +60,24 @@ class CondorPlugin(staysail.Plugin):
     ) -> None:
         """A reconfig can add a schedd, and the schedd's first ad can correct its name."""
 
-        def identity() -> tuple[str, str] | None:
+        def identity() -> tuple[str, str, str | None] | None:
             if "SCHEDD" not in self.view.subsystems:
                 return None
             usual = os.path.join(self.view.config.get("SPOOL", ""), "job_queue.log")
-            return publisher.name_of("scheduler"), self.view.config.get("JOB_QUEUE_LOG", usual)
+            path = self.view.config.get("JOB_QUEUE_LOG", usual)
+            return publisher.name_of("scheduler"), path, self.view.config.get("HISTORY")
 
+        lane = Lane(self.offload)
         while True:
             while (served := identity()) is None:
                 await trio.sleep(1)
-            name, path = served
+            name, path, history = served
             self.mirror = Mirror()
             server = JobServer(
                 self.mirror,
                 control,
+                # Half, since a call may search twice, or search and then read a file.
+                Files(history, lane.run, self.settings.timeout / 2),
                 name=name,
                 scheduler_ref=staysail.Ref("condor.scheduler", {"name": name}),
                 pool=self.view.config.get("COLLECTOR_HOST", ""),

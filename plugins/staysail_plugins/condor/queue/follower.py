@@ -174,6 +174,7 @@ class Follower:
             mirror.written, mirror.checked = piece.written, time.monotonic()
             if not live:
                 live = parser.singly = True
+                mirror.created = parser.created
                 await self._take_over(table, parser.sequence)
             self._listener.level()
             if piece.replaced:

@@ -26,6 +26,8 @@ class Mirror:
         #: When the file was last written (time.time), and read to its end (time.monotonic).
         self.written: float | None = None
         self.checked: float | None = None
+        #: When the queue was begun (time.time), if its file says. Compacting keeps it.
+        self.created: int | None = None
         self.poked = trio.Event()
         #: Whether the schedd tells of each change, so that a poll is only a safety net.
         self.pushed = False
@@ -49,14 +51,6 @@ class Mirror:
         """A job by its ``cluster.proc``."""
         number = number_of(id)
         return None if number is None else self.table.job(number)
-
-    def find(self, id: str) -> JobAd:
-        """``job`` for methods. Raises FailedError."""
-        number = checked_number(id)
-        self.require()
-        if (job := self.table.job(number)) is None:
-            raise FailedError("no-such-job", f"there is no job {id} in the queue")
-        return job
 
     def jobs(self, after: int = 0) -> Iterator[JobAd]:
         """The jobs whose ``number`` is above ``after``, in order. It may be paused."""

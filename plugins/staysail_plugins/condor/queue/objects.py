@@ -4,6 +4,7 @@ import itertools
 import time
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -12,9 +13,11 @@ import trio
 import staysail
 
 from .ads import EMPTY, JobAd, Status, number_of
+from .history import Files, History
 from .mirror import Mirror, checked_number
 from .pages import MAX_ATTRIBUTES, SUMMARY, ad_of, check_limit, page_of
 from .submissions import Submissions
+from .table import Label
 
 _AGE = "Time since the schedd last wrote to the queue that this comes from."
 _LAST_SECOND = 253_402_300_799  # of the year 9999
@@ -34,10 +37,10 @@ class JobServer(staysail.Managed, schema="condor.job_server"):
     problem: str | None = staysail.prop(default=None, doc="Why it is not following the file.")
     totals: dict[str, int] = staysail.prop(default_factory=dict, doc="Jobs by status.")
 
-    def __init__(self, mirror: Mirror, **fields: Any) -> None:
+    def __init__(self, mirror: Mirror, history: Files | None = None, **fields: Any) -> None:
         """To add methods, subclass it and hand an instance of that to ``serve_queue``."""
         super().__init__(**fields)
-        self._mirror = mirror
+        self._mirror, self._history = mirror, History(mirror, history)
 
     @staysail.gauge(unit="s")
     def age(self) -> float | None:
@@ -52,8 +55,8 @@ class JobServer(staysail.Managed, schema="condor.job_server"):
 
     @staysail.method
     async def get_job_ad(self, id: str, text: Text = False) -> dict[str, Any]:
-        """A job's attributes: literals as values, and other expressions as text."""
-        return ad_of(self._mirror.find(id), text=text)
+        """A queued or finished job's attributes: literals as values, other expressions as text."""
+        return ad_of(await self._history.find(id), text=text)
 
     @staysail.method
     async def query_jobs(
@@ -113,19 +116,31 @@ class Submission(staysail.Managed, schema="condor.submission"):
     suspended: int
     age: float | None = staysail.prop(unit="s", doc=_AGE)
 
-    def __init__(self, mirror: Mirror, numbers: list[int], **fields: Any) -> None:
+    def __init__(
+        self,
+        mirror: Mirror,
+        history: History,
+        numbers: list[int],
+        is_own: Callable[[Label], bool],
+        **fields: Any,
+    ) -> None:
         super().__init__(**fields)
-        self._mirror, self._numbers = mirror, numbers
+        self._mirror, self._history, self._numbers, self._is_own = mirror, history, numbers, is_own
 
     @staysail.method
     async def get_job_summaries(
         self, after: After = "", limit: Limit = 1000, text: Text = False
     ) -> dict[str, Any]:
-        """A page of its jobs: `jobs`, each with `id`, `status` and a short `ad`, and `next`."""
+        """A page of its queued and finished jobs: `jobs`, `next`, and why it is `incomplete`."""
         check_limit(limit)
-        rest = self._numbers[bisect_right(self._numbers, checked_number(after) if after else 0) :]
-        jobs = filter(None, map(self._mirror.table.job, rest))
-        return await page_of(list(itertools.islice(jobs, limit + 1)), limit, SUMMARY, text)
+        last = checked_number(after) if after else 0
+        rest = self._numbers[bisect_right(self._numbers, last) :]
+        # The queue first: a job that leaves it meanwhile is then seen twice, rather than never.
+        queued = list(itertools.islice(filter(None, map(self._mirror.table.job, rest)), limit + 1))
+        finished = await self._history.summaries(self._is_own, last, limit + 1)
+        jobs = {job.number: job for job in (*finished.jobs, *queued)}
+        page = await page_of([jobs[number] for number in sorted(jobs)], limit, SUMMARY, text)
+        return page | {"incomplete": finished.incomplete}
 
 
 def moment(job: JobAd, name: str) -> datetime | None:
@@ -136,7 +151,8 @@ def moment(job: JobAd, name: str) -> datetime | None:
 class Lookups:
     """Makes jobs and submissions for ``Agent.serve``."""
 
-    def __init__(self, mirror: Mirror, schedd: str) -> None:
+    def __init__(self, mirror: Mirror, history: History, schedd: str) -> None:
+        self._history = history
         self._mirror, self._submissions = mirror, Submissions(mirror, schedd)
         self._server = staysail.Ref("condor.job_server", {"name": schedd})
 
@@ -178,29 +194,40 @@ class Lookups:
         self._mirror.require()
         if not after:  # a busy queue would otherwise be grouped again for every page
             await index.refresh()
-        positions = (
-            [index.position_of(str(key["name"]))] if "name" in key else index.positions(after)
-        )
-        for position in positions:
-            if position > after and (made := await self._submission(index.numbers(position))):
+        name = str(key["name"]) if "name" in key else None
+        for position in index.positions(after) if name is None else [index.position_of(name)]:
+            if position > after and (made := await self._submission(position, name)):
                 found.append((position, made))
                 if len(found) == limit:
                     break
         return found
 
-    async def _submission(self, numbers: list[int]) -> Submission | None:
+    async def _submission(self, position: int, name: str | None) -> Submission | None:
+        """One that is asked for by name is also looked for in the history."""
+        index = self._submissions
+        numbers = index.numbers(position)
+
+        def is_own(label: Label) -> bool:
+            return index.position_of(label) == position
+
         counts, first = Counter[Status](), None
         for seen, job in enumerate(filter(None, map(self._mirror.table.job, numbers)), 1):
             first = first or job
             counts[job.status] += 1
             if seen % 2000 == 0:
                 await trio.lowlevel.checkpoint()
+        if first:
+            name = index.name_of(first)
+        elif name is not None:
+            first = (await self._history.latest(is_own)).first(f"submission {name[:200]!r}")
         if first is None:
             return None
         return Submission(
             self._mirror,
+            self._history,
             numbers,
-            name=self._submissions.name_of(first),
+            is_own,
+            name=name,
             jobserver_ref=self._server,
             owner=first.string("owner"),
             q_date=moment(first, "qdate"),

@@ -79,7 +79,7 @@ async def serve_queue(
     mirror, publisher = server._mirror, _Publisher(agent, path, server)
     follower, lookups = (
         Follower(mirror, offload, path, publisher, interval),
-        Lookups(mirror, server.name),
+        Lookups(mirror, server._history, server.name),
     )
     server.problem = mirror.problem
     agent.declare(JobChanged, JobEventsMissed)
