@@ -10,7 +10,7 @@ from support import foreign_agent
 from support.foreign_agent import LAMP, field
 from support.plain_client import PlainClient
 
-MARKUP = "\"'></title></textarea></pre><img class=pwned src=x onerror=pwn()>{{7*7}}&amp;#/%2F"
+MARKUP = "\"'></title></textarea></pre><img class=pwned src=x onerror=pwn()>{{7+7}}&amp;#/%2F"
 _WORDS = {"evil", "foreign", "foreign.lamp", "foreign.changed", "room", "watts", "W", "text"}
 _WORDS |= {"hall", "attic", "cellar", "dim", "by", "samples", "retire", "bad-argument", "mode"}
 _FINDING = dict.fromkeys(("code", "subject", "severity", "summary", "advice"), "text")

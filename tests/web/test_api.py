@@ -154,7 +154,7 @@ def test_outcomes_differ_and_the_audit_names_the_web(stand):
     write = QUEUE | {"key": {"name": "inbox"}, "values": {"mode": "fast"}}
     assert web.ask("/api/v1/set", write).json == {"outcome": "done", "result": None}
     assert stand.queue.mode is Mode.FAST
-    audits = web.await_items("events", 4, schema="staysail.audit")
+    audits = web.await_items("events", 4, agent=QUEUE["agent"], schema="staysail.audit")
     assert {each["values"]["via"] for each in audits} == {"web"}
 
 
