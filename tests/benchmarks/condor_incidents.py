@@ -14,6 +14,11 @@ from support.condor_install import locate
 from support.site import Site
 
 SECONDS, CYCLES = 30, 3
+#: A storm is over only once its window has passed, and the last run is told of for a while.
+LINGERS = {
+    "shadow-storm": Thresholds().storm_window,
+    "early-stop, at the next start": Thresholds().settled_after,
+}
 
 
 def _play(hub, scene) -> list[incidents.Outcome]:
@@ -33,7 +38,6 @@ def run() -> Iterator[Figure]:
                     yield Figure(f"{name}: appears", found.appeared, "s", at_most=SECONDS)
                 else:
                     yield Figure(f"{name}: appears", found.cycles, "cycles", at_most=CYCLES)
-                # A storm is over only once its window has passed.
-                limit = SECONDS + Thresholds().storm_window * (found.code == "shadow-storm")
+                limit = SECONDS + LINGERS.get(name, 0)
                 yield Figure(f"{name}: clears", max(found.cleared, 0), "s", at_most=limit)
     yield Figure("findings raised and cleared", len(named), at_least=len(CODES))

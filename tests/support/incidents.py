@@ -17,6 +17,7 @@ import psutil
 
 from support.condor_pool import USER, Pool, open_folder
 from support.condor_wedge import wedge
+from support.sidecars import Sidecar
 from support.waiting import PATIENCE, eventually
 
 QUICK = {
@@ -118,12 +119,23 @@ class Stage(contextlib.ExitStack):
         self.callback(pool.kill)
         return pool
 
+    def settings(self, pool):
+        """The name of a sidecar for the pool, and its file."""
+        name, path = f"condor@{pool.folder.name}", pool.folder / "sidecar.toml"
+        limits = "".join(f"{key} = {value}\n" for key, value in (self.thresholds or {}).items())
+        path.write_text(
+            f'broker = "{self.site.broker.url}"\nname = "{name}"\nstate_dir = "state"\n'
+            f'ring_bytes = "256KiB"\n[plugins.condor]\nconfig = "{pool.config_file}"\n'
+            f"[plugins.condor.thresholds]\n{limits}"
+        )
+        path.chmod(0o600)
+        return name, path
+
     def watch(self, pool):
-        """An independent sidecar, which has read the logs so far."""
-        settings = {"config": str(pool.config_file)}
-        settings |= {"thresholds": self.thresholds} if self.thresholds else {}
-        name = f"condor@{pool.folder.name}"
-        self.enter_context(self.site.agent(name, plugins={"condor": settings}))
+        """An independent sidecar, which knows the pool's daemons."""
+        name, path = self.settings(pool)
+        sidecar = self.enter_context(Sidecar(self.site, "--config", path, name=name))
+        self.callback(lambda: sidecar.signal().status)
         return self.follow(name)
 
     def follow(self, name):
@@ -311,13 +323,7 @@ def jobs(stage):
 def under_the_master(stage):
     """Incident 3, told at its next start by a sidecar that was stopped with the pool."""
     pool, sender = stage.pool({"DAEMON_LIST": "MASTER COLLECTOR"}), stage.sender()
-    limits = "".join(f"{name} = {value}\n" for name, value in (stage.thresholds or {}).items())
-    name = f"condor@{pool.folder.name}"
-    (settings := pool.folder / "sidecar.toml").write_text(
-        f'broker = "{stage.site.broker.url}"\nname = "{name}"\nstate_dir = "state"\n'
-        f'ring_bytes = "256KiB"\n[plugins.condor.thresholds]\n{limits}'
-    )
-    settings.chmod(0o600)
+    name, settings = stage.settings(pool)
     command = [sys.executable, "-m", "staysail", "condor", "config", "--config", settings]
     with pool.config_file.open("a") as config:
         config.write(subprocess.check_output(command, text=True))
