@@ -50,19 +50,19 @@ class Inbox:
 
     def __init__(self, connection: "Connection", name: str, credit: int) -> None:
         self._connection, self._credit = connection, credit
-        self._paused = False
+        self.paused = False
         self.name = name
         self.link: Link | None = None
         self.waiting = 0  # what the queue held when we attached
 
     def pause(self, paused: bool) -> None:
-        if paused != self._paused:
-            self._paused = paused
+        if paused != self.paused:
+            self.paused = paused
             self.top_up()
             self._connection.wake()
 
     def top_up(self) -> None:
-        if self.link and not self._paused and (credit := self.link.credit) <= self._credit // 2:
+        if self.link and not self.paused and (credit := self.link.credit) <= self._credit // 2:
             self.link.flow(self._credit - credit)
 
 
@@ -93,7 +93,7 @@ class Connection:
             self, container=container, idle=idle, max_message_bytes=MAX_MESSAGE_BYTES + 65536
         )
         self._pump = Pump(
-            stream, self._engine, idle=idle, fill=self._fill, stalled_since=lambda: self._stalled
+            stream, self._engine, idle=idle, fill=self._fill, stalled_since=self._stalled_since
         )
         self._changed = trio.lowlevel.ParkingLot()
         self._outbox: deque[tuple[bytes, _Outgoing]] = deque()
@@ -104,6 +104,9 @@ class Connection:
         self._responses: dict[Any, codec.Envelope | None] = {}
         self._numbers = itertools.count(1)
         self._engine.open(hostname)
+        self._attach()
+
+    def _attach(self) -> None:
         self._sender = self._engine.attach("publish", "", sender=True, settled=False)
         self._requests, self._replies = (
             self._engine.attach("management", _MANAGEMENT, sender=sender, settled=True, paired=True)
@@ -265,6 +268,9 @@ class Connection:
                 raise LinkError(f"permission denied: {words}", lasting=True)
             raise LinkError(f"it refused {verb} {path}: {words}", lasting=response.subject == "409")
         return response.value
+
+    def _stalled_since(self) -> float | None:
+        return self._stalled
 
     def _fill(self) -> None:
         # Proton would queue without limit, whatever the credit.

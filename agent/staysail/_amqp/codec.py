@@ -24,6 +24,10 @@ class Ubyte(int):
     """An AMQP ubyte."""
 
 
+class Uint(int):
+    """An AMQP uint."""
+
+
 class Ulong(int):
     """An AMQP ulong."""
 
@@ -52,6 +56,8 @@ def encode(value: object) -> bytes:
             return b"\x41" if value else b"\x42"
         case Ubyte():
             return bytes((0x50, value))
+        case Uint():
+            return struct.pack(">BI", 0x70, value)
         case Ulong():
             return struct.pack(">BQ", 0x80, value)
         case UUID():
@@ -64,6 +70,10 @@ def encode(value: object) -> bytes:
             return _sized(0xA1, value.encode())
         case bytes():
             return _sized(0xA0, value)
+        case float():
+            return struct.pack(">Bd", 0x82, value)
+        case Described(Symbol() as name, inner):
+            return b"\x00" + encode(name) + encode(inner)
         case Described(code, inner):
             return bytes((0x00, 0x53, code)) + encode(inner)
         case list():
@@ -117,6 +127,8 @@ def _read(data: bytes, at: int, depth: int, code: int | None = None) -> tuple[An
         return int.from_bytes(raw, signed=code in _SIGNED), end
     if code in (0xA1, 0xB1, 0xA3, 0xB3):
         return raw.decode(errors="replace"), end
+    if code in (0x72, 0x82):
+        return struct.unpack(">f" if code == 0x72 else ">d", raw)[0], end
     if code == 0x98:
         return UUID(bytes=raw), end
     return {0x45: [], 0x56: raw != b"\x00"}.get(code, raw), end

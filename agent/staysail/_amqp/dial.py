@@ -81,7 +81,7 @@ class Dialer:
         with contextlib.ExitStack() as sockets:
             try:
                 self._password = await self._find_password(broker)
-                context = await self._context() if broker.scheme == "amqps" else None
+                context = await self._context() if broker.tls else None
                 stream: trio.abc.Stream = trio.SocketStream(await self._connect(broker, sockets))
                 if context:
                     self.stage = "in the TLS handshake"

@@ -59,13 +59,9 @@ class Handler(Protocol):
     def on_outcome(self, link: "Link", token: Any, outcome: Outcome) -> None: ...
 
 
-def _text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="replace")
-
-
 def _condition(pointer: int) -> Condition:
     name, description = pn.condition_get_name(pointer), pn.condition_get_description(pointer)
-    return Condition(_text(name), _text(description))
+    return Condition(pn.text(name), pn.text(description))
 
 
 def _set_condition(pointer: int, condition: Condition | None) -> None:
@@ -84,7 +80,7 @@ class Link:
         self._received: set[int] = set()
         self._parts = bytearray()
         self._size = self._tags = 0
-        self.name = _text(pn.link_name(pointer))
+        self.name = pn.text(pn.link_name(pointer))
         self.is_sender: bool = pn.link_is_sender(pointer)
         self.address = address
         self.settled = settled
@@ -104,6 +100,9 @@ class Link:
     def max_message_bytes(self) -> int:
         """The peer's limit, or 0 if it has none."""
         return pn.link_remote_max_message_size(self._pointer) if self._pointer else 0
+
+    def set_source_filter(self, filters: bytes) -> None:
+        pn.data_decode(pn.terminus_filter(pn.link_source(self._pointer)), filters, len(filters))
 
     def accept(self) -> None:
         if self._pointer:
@@ -197,7 +196,7 @@ class Engine:
 
     @property
     def remote_hostname(self) -> str:
-        return _text(pn.connection_remote_hostname(self._connection)) if self._transport else ""
+        return pn.text(pn.connection_remote_hostname(self._connection)) if self._transport else ""
 
     def open(self, hostname: str = "") -> None:
         if self._transport:
@@ -319,7 +318,7 @@ class Engine:
             self._check_endpoints()
             ours = pn.link_remote_source if pn.link_is_sender(pointer) else pn.link_remote_target
             settled = pn.link_remote_snd_settle_mode(pointer) == _C.PN_SND_SETTLED
-            address = _text(pn.terminus_get_address(ours(pointer)))
+            address = pn.text(pn.terminus_get_address(ours(pointer)))
             link = self._links[pointer] = Link(pointer, address, settled=settled)
         elif link.address and pn.terminus_get_type(far_end(pointer)) == _C.PN_UNSPECIFIED:
             return  # a refusal: the detach that follows says why

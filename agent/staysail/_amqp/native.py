@@ -12,6 +12,7 @@ None of these functions blocks or calls back into Python. Pointers are plain int
 """
 
 import ctypes
+import functools
 from typing import Any
 
 from cproton_ffi import ffi, lib
@@ -36,9 +37,18 @@ _TYPES: dict[str, Any] = {
 }
 
 
+@functools.cache  # each is a new class, which is slow to make
+def _prototype(arguments: str, result: str) -> Any:
+    return ctypes.PYFUNCTYPE(_TYPES[result], *(_TYPES[code] for code in arguments))
+
+
 def _bind(name: str, arguments: str, result: str) -> Any:
     address = int(ffi.cast("uintptr_t", ffi.addressof(lib, f"pn_{name}")))
-    return ctypes.PYFUNCTYPE(_TYPES[result], *(_TYPES[code] for code in arguments))(address)
+    return _prototype(arguments, result)(address)
+
+
+def text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
 
 
 const: Any = lib
@@ -106,6 +116,7 @@ session_free = _bind("session_free", "p", "-")
 session_open = _bind("session_open", "p", "-")
 session_remote_condition = _bind("session_remote_condition", "p", "p")
 terminus_copy = _bind("terminus_copy", "pp", "i")
+terminus_filter = _bind("terminus_filter", "p", "p")
 terminus_get_address = _bind("terminus_get_address", "p", "s")
 terminus_get_type = _bind("terminus_get_type", "p", "i")
 terminus_set_address = _bind("terminus_set_address", "ps", "i")

@@ -4,9 +4,13 @@ import ipaddress
 import os
 import re
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
 from .._errors import ConfigError
+
+if TYPE_CHECKING:
+    from .dialects import Dialect
 
 _PORTS = {"amqp": 5672, "amqps": 5671}
 UNIX = "amqp+unix"
@@ -27,7 +31,10 @@ class Secret:
 
 
 class Broker:
-    """``amqp[s]://[user[:password]@]host[:port][/vhost]`` or ``amqp+unix:///path``."""
+    """``amqp[s]://[user[:password]@]host[:port][/vhost]`` or ``amqp+unix:///path``.
+
+    Any other scheme names a dialect, which is imported here, on the caller's thread.
+    """
 
     def __init__(self, url: str) -> None:
         scheme, found, url = url.strip().partition("://")
@@ -37,6 +44,7 @@ class Broker:
         self.host = self.user = self.vhost = self.path = ""
         self.port = 0
         self.password: Secret | None = None
+        self.dialect: Dialect | None = None
         if self.scheme == UNIX:
             self.path = unquote(url, errors="surrogateescape")
             if not self.path.startswith("/") or "\0" in self.path:
@@ -44,8 +52,18 @@ class Broker:
         elif self.scheme in _PORTS:
             self._parse_network(url)
         else:
-            shown = f"{scheme!r} " if re.fullmatch(r"[\w+.-]{1,12}", scheme) else ""
-            raise _bad(f"the scheme {shown}is not amqp, amqps or {UNIX}")
+            from . import dialects  # a host that speaks our own protocol does not pay for this
+
+            self.dialect = dialects.load(self.scheme)
+            if self.dialect is None:
+                shown = f"{scheme!r} " if re.fullmatch(r"[\w+.-]{1,12}", scheme) else ""
+                known = ", ".join([*_PORTS, *dialects.installed()])
+                raise _bad(f"the scheme {shown}is not {known} or {UNIX}")
+            self._parse_network(url)
+
+    @property
+    def tls(self) -> bool:
+        return self.dialect.tls if self.dialect else self.scheme == "amqps"
 
     def _parse_network(self, rest: str) -> None:
         authority, _, path = rest.partition("/")
@@ -76,7 +94,7 @@ class Broker:
             raise _bad(
                 "the host is missing or invalid; each broker in a list needs its own amqp://"
             )
-        port = match["port"] or str(_PORTS[self.scheme])
+        port = match["port"] or str(self.dialect.port if self.dialect else _PORTS[self.scheme])
         if not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
             raise _bad(f"the port is not a number from 1 to 65535; {_ENCODE}")
         self.port = int(port)

@@ -1,10 +1,12 @@
 """Stays connected: fails over, backs off, and reports an outage once at each end."""
 
+import functools
 import itertools
 import math
 import os
 from collections.abc import Awaitable, Callable
 from random import Random
+from typing import Any, Literal
 
 import trio
 
@@ -28,11 +30,14 @@ class Link:
         settings: LinkSettings,
         container: str,
         *,
+        role: Literal["agent", "console"] = "agent",
         on_bad_message: Callable[[ProtocolError], None],
         on_change: Callable[[], None],
     ) -> None:
         self._settings, self._container = settings, container
         self._on_bad_message, self._on_change = on_bad_message, on_change
+        self._role = role
+        self._kept: dict[str, dict[str, Any]] = {}  # what each dialect keeps between connections
         self._dialer = Dialer(settings.credentials)
         self._up_since = math.inf
         self._stopping = False
@@ -71,6 +76,15 @@ class Link:
         self._stopping = True
         self._pause.cancel()
 
+    def _connector(self, broker: Broker) -> Callable[..., Connection]:
+        if (dialect := broker.dialect) is None:
+            return Connection
+        from .._amqp.translated import Translated  # it was loaded with the dialect
+
+        translator = dialect.for_agent if self._role == "agent" else dialect.for_console
+        kept = self._kept.setdefault(dialect.name, {})
+        return functools.partial(Translated, translator, kept, broker)
+
     async def _attempt(self, session: Session) -> LinkError:
         settings, broker = self._settings, self.broker
 
@@ -84,7 +98,7 @@ class Link:
         with trio.move_on_after(settings.connect_timeout) as setting_up:
             try:
                 async with self._dialer.dial(broker) as (stream, user):
-                    connection = Connection(
+                    connection = self._connector(broker)(
                         stream,
                         user,
                         container=self._container,

@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 import trio
 
 from .._amqp.client import Connection, Inbox, Incoming
-from .._errors import InvalidValueError
+from .._errors import InvalidValueError, RefusedError
 from .._protocol import keys
 from .._protocol.directory import State
 from .._protocol.messages import FORGOTTEN, Answer, Batch, FromAgent, Heartbeat, Replay
@@ -76,6 +76,10 @@ class EventFeed(Feed[EventRecord | Gap]):
             check_name(options.subscription)
         if not options.patience >= 0:
             raise InvalidValueError("patience must be a number of seconds")
+        if session.dialect and not options.store and (options.from_start or options.subscription):
+            wish = "from the start" if options.from_start else "by a named subscription"
+            message = f"{session.dialect} has no replay, so events cannot be followed {wish}"
+            raise RefusedError("unsupported", f"{message}; leave that out to follow them from now")
         self._session, self._options = session, options
         self._wanted = lru_cache(4096)(lambda schema: fnmatchcase(schema, options.schema))
         self._sequencer = Sequencer(0, self._find, options.patience)
@@ -142,13 +146,17 @@ class EventFeed(Feed[EventRecord | Gap]):
         for seq, event in enumerate(events, first):
             self._last_taken = progress, seq + 1, False
             match event:
-                case [str() as schema, int() as level, int() as at, dict() as values, *_] if (
-                    0 <= level < len(SEVERITIES) and 0 <= at < 2**63
+                # Class patterns and the record's own constructor are much slower than this.
+                case [schema, level, at, values, *_] if (
+                    type(schema) is str
+                    and type(level) is type(at) is int
+                    and type(values) is dict
+                    and 0 <= level < len(SEVERITIES)
+                    and 0 <= at < 2**63
                 ):
                     if wanted(schema):
-                        yield EventRecord(
-                            agent, stream, seq, at, schema, SEVERITIES[level], values, relay
-                        )
+                        fields = agent, stream, seq, at, schema, SEVERITIES[level], values, relay
+                        yield tuple.__new__(EventRecord, fields)
                 case _:
                     yield Gap(agent, stream, seq, 1, "the event is malformed")
             progress.next = seq + 1
@@ -210,6 +218,11 @@ class EventFeed(Feed[EventRecord | Gap]):
             credit=_CREDIT,
         )
         try:
+            if session.dialect and self.started.is_set():
+                reason = f"the console was cut off, and {session.dialect} has no replay"
+                agents = self._options.selector.agent
+                self._unread.append(Missing(agents, FORGOTTEN, 1, None, reason))
+                self._news.ring()
             self.started.set()
             await self._catch_up(inbox)
             self._caught_up = True

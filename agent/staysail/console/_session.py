@@ -20,6 +20,7 @@ from .._protocol.directory import Directory, Run, State
 from .._protocol.messages import (
     Answer,
     Batch,
+    Call,
     Echo,
     FromAgent,
     Heartbeat,
@@ -29,6 +30,7 @@ from .._protocol.messages import (
     Page,
     Request,
     Schemas,
+    Write,
     decode,
     encode,
 )
@@ -79,8 +81,14 @@ class Session:
         self.discovered = False
         self.settings = settings
         self.link = Link(
-            settings, f"staysail-{self.id}", on_bad_message=self.drop, on_change=self._link_changed
+            settings,
+            f"staysail-{self.id}",
+            role="console",
+            on_bad_message=self.drop,
+            on_change=self._link_changed,
         )
+        #: The dialect's name, if any. One has no replay, no updates and no repeat detection.
+        self.dialect = next((each.dialect.name for each in settings.brokers if each.dialect), "")
         #: Each agent's wall clock less ``steady_ns()``.
         self.skews: dict[str, int] = {}
         self._expected = expected
@@ -172,15 +180,17 @@ class Session:
         """Ask until there is a reply, the run has ended, or the deadline has passed."""
         exchange = self._exchanges[request.id] = Exchange(run)
         key, body = keys.key(keys.CALL, run.stream, run.user), encode(request)
+        once = self.dialect and isinstance(request, Call | Write)
         try:
             with trio.move_on_at(deadline):
                 while exchange.reply is None and not (run.beat and run.beat.goodbye):
                     await self.until(lambda: self.connection)
                     assert self.connection is not None
                     exchange.stirred = trio.Event()
-                    exchange.in_doubt += self.connection.publish(
-                        key, body, on_outcome=exchange.on_outcome
-                    )
+                    if not (once and exchange.in_doubt):
+                        exchange.in_doubt += self.connection.publish(
+                            key, body, on_outcome=exchange.on_outcome
+                        )
                     with trio.move_on_after(_RESEND) as waiting:
                         await exchange.stirred.wait()
                     if exchange.reply is None and not waiting.cancelled_caught:

@@ -173,7 +173,7 @@ class WatchFeed(Feed[Record | AgentInfo]):
                     del mirror.clocks[identity]
             mirror.complained = False
             mirror.served = served
-            if mirror.gauges or served:
+            if mirror.gauges or served or self._session.dialect:
                 mirror.due = min(mirror.due, trio.current_time() + self._interval)
         except RequestError as error:
             if not mirror.complained and self._session.connection:
