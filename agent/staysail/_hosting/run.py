@@ -100,14 +100,22 @@ class Run:
             self._ended.set()
 
     async def _serve(self) -> None:
-        trio.lowlevel.spawn_system_task(self._notice_patching)
+        if self.service.settings.publish_interval <= _PATCH_POLL:
+            self.service.on_tick = self._notice_patching  # a timer is much of what idling costs
+        else:
+            trio.lowlevel.spawn_system_task(self._poll_for_patching)
+        self._notice_patching()
         await self.service.run()
 
-    async def _notice_patching(self) -> None:
-        while not (problem := patch_problem()):
+    async def _poll_for_patching(self) -> None:
+        while True:
             await trio.sleep(_PATCH_POLL)
-        self._say(f"the agent has stopped, and drops all events from now on: {problem}")
-        self.service.order_close()
+            self._notice_patching()
+
+    def _notice_patching(self) -> None:
+        if not self.service.closing and (problem := patch_problem()):
+            self._say(f"the agent has stopped, and drops all events from now on: {problem}")
+            self.service.order_close()
 
     def join(self, deadline: float) -> None:
         """Wait for a close that has been ordered, until ``deadline`` on the monotonic clock."""

@@ -23,7 +23,7 @@ from .formats import Slice
 from .holdings import Holdings
 from .orphans import sweep
 from .ring import Chunk, Ring
-from .store import Closed, Limits, Store
+from .store import Closed, Limits, Store, Trimmed
 
 STALLED = 2.0
 _RETRY = 1.0
@@ -202,8 +202,8 @@ class Journal:
                     upkeep = now + _UPKEEP if now >= upkeep else upkeep
                     self._set_error("")
                 elif changed and due == float("inf"):
-                    # Early, so that the sync itself also fits in the interval.
-                    due = now + 0.8 * self._sync_interval
+                    # Early, so that the nap before and the sync itself also fit in the interval.
+                    due = now + 0.6 * self._sync_interval
                 if now >= swept + _SWEEP:
                     swept = now
                     with contextlib.suppress(RuntimeError):
@@ -271,21 +271,34 @@ class Journal:
             if self.size_bytes > self._limits.max_bytes:
                 await self._trim(store)
 
-    async def _trim(self, store: Store) -> None:
-        trimmed = await self._disk.run(store.trim)
+    async def _trim(self, store: Store, done: Trimmed | None = None) -> None:
+        trimmed = done or await self._disk.run(store.trim)
         self.size_bytes = trimmed.size_bytes
         self._observer.lost("journal_limit", self.holdings.trim(trimmed))
 
     async def _checkpoint(self, store: Store, *, adopt: bool) -> None:
         if adopt:
             asked = self.adopting
-            self.holdings.add(await self._disk.run(store.adopt))
+            adopted: list[Closed] = []
+
+            def adopt_and_trim() -> Trimmed | None:
+                # One trip to the thread, unless the holdings must first learn of new streams.
+                adopted.extend(store.adopt())
+                return None if adopted else store.trim()
+
+            trimmed = await self._disk.run(adopt_and_trim)
+            self.holdings.add(adopted)
             self.adopting &= not asked
-            await self._trim(store)
+            await self._trim(store, trimmed)
         last = self.holdings.own.last
         await self._write(store)
-        await self._disk.run(store.save, *self._changes())
-        await self._disk.run(store.sync)
+        changes = self._changes()
+
+        def save_and_sync() -> None:
+            store.save(*changes)
+            store.sync()
+
+        await self._disk.run(save_and_sync)
         self.synced = last
 
     async def finish(self) -> None:

@@ -60,13 +60,13 @@ class Losses:
 
 
 class Recorder:
-    """``wake`` is called for the first event after the agent has set ``asleep``."""
+    """Once the agent has set ``asleep``, ``wake`` is called when the head reaches ``wake_at``."""
 
     def __init__(
         self, ring: Ring, registry: Registry, losses: Losses, wake: Callable[[], None]
     ) -> None:
         self.ring = ring
-        self.asleep = False
+        self.asleep, self.wake_at = False, 0
         self._registry, self._losses, self._wake = registry, losses, wake
         self._max_bytes = min(MAX_VALUE_BYTES, ring.capacity // 4)
         self._plans: dict[type, _Plan] = {}
@@ -93,7 +93,7 @@ class Recorder:
         kept = self.ring.append(payload)
         if kept is False:
             self._losses.count("ring_full", "events are being dropped because the ring is full")
-        if self.asleep:
+        if self.asleep and self.ring.head >= self.wake_at:
             try:
                 self.asleep = False
                 self._wake()

@@ -43,6 +43,7 @@ from .hostcode import Host
 from .link import Link
 from .log import Log
 from .options import AgentSettings
+from .pacing import keep_collecting, sleep_in_step
 from .recorder import Losses, Recorder
 from .registry import Registry
 from .requests import Requests
@@ -51,8 +52,6 @@ from .watchdogs import Watchdogs
 
 #: Seconds after the order to close by which each step gives way to the next.
 CALLS_END, EVENTS_END, LINK_END, DISK_END = 0.02, 0.045, 0.065, 0.095
-_BUSY_POLL = 0.01
-_IDLE_POLLS = 5
 _INBOX_BYTES = 16 * 1024 * 1024
 
 
@@ -98,6 +97,7 @@ class Service:
         self._stopped_at = math.inf
         self._emitted, self._events_due, self._updates_due = Bell(), Bell(), Bell()
         self._updates_begun = self._updates_settled = self._catalogued = 0
+        self.on_tick: Callable[[], None] = lambda: None
         #: Set when ``post`` can be used, or never will be.
         self.running = threading.Event()
         #: Set when the slot is free again.
@@ -235,16 +235,8 @@ class Service:
             ended.set()
 
     async def _collect(self) -> None:
-        # Waking this thread costs an emitter 25 µs, so it is done only after a quiet spell.
-        while True:
-            quiet = 0
-            while quiet < _IDLE_POLLS:
-                quiet = 0 if self._collect_now() else quiet + 1
-                await trio.sleep(_BUSY_POLL)
-            self.recorder.asleep = True
-            if not self._collect_now():
-                await self._emitted.wait()
-            self.recorder.asleep = False
+        interval = self.settings.sync_interval
+        await keep_collecting(self.recorder, self._collect_now, self._emitted, interval)
 
     def _collect_now(self) -> bool:
         if fresh := self.journal.collect():
@@ -253,13 +245,17 @@ class Service:
         return fresh
 
     async def _tick(self) -> None:
+        registry = self.registry
         while True:
-            await trio.sleep(self.settings.publish_interval)
+            await sleep_in_step(self.clock(), self.settings.publish_interval)
+            self.on_tick()
             self._health.refresh()
             if not self.connection:
                 discard_changes(self)
                 continue
-            self._updates_due.ring()
+            declared = self._catalogued != len(registry.definitions)
+            if registry.changes.dirty or registry.removed or declared:
+                self._updates_due.ring()
             if self.journal.holdings.unsent():  # adopted from a dead sibling
                 self._events_due.ring()
 
@@ -341,7 +337,7 @@ class Service:
 
     async def _keep_beating(self, connection: Connection) -> None:
         while True:
-            await trio.sleep(self.settings.link.heartbeat)
+            await sleep_in_step(self.clock(), self.settings.link.heartbeat)
             self._beat(connection)
 
     async def _keep_publishing(self, publisher: EventPublisher) -> None:

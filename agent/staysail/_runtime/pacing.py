@@ -1,0 +1,49 @@
+"""When the agent's thread wakes. Each wake-up takes the GIL, and so time, from the host."""
+
+import math
+from collections.abc import Callable
+
+import trio
+
+from .._amqp.pump import Bell
+from .recorder import Recorder
+
+#: The first and the longest nap in a run of events, and the quiet spell that ends the run.
+_FIRST_NAP, _LONGEST_NAP, _QUIET = 0.01, 0.25, 0.04
+#: This much of the ring is a burst, which cuts a nap short.
+_BURST = 1 / 32
+
+
+async def sleep_in_step(now: float, period: float) -> None:
+    """Until the next multiple of ``period``, so that timers on one clock share their wake-ups."""
+    # The margin is for a clock that stops a rounding error short of a multiple.
+    await trio.sleep((math.floor(now / period + 0.01) + 1) * period - now)
+
+
+async def keep_collecting(
+    recorder: Recorder, collect: Callable[[], bool], woken: Bell, sync_interval: float
+) -> None:
+    """Call ``collect``, which says whether it found events, soon after any are emitted.
+
+    Waking this thread costs an emitter 25 µs, so that is done only after a quiet spell or for a
+    burst. A batch of any size takes about 2 ms from a busy host, so naps grow while a run lasts.
+    """
+    ring, nap, quiet = recorder.ring, 0.0, _QUIET
+    # The journal leaves this much of its interval for the time until it hears of an event.
+    longest = max(_FIRST_NAP, min(_LONGEST_NAP, sync_interval / 4))
+    if ring.trouble:  # it is plain memory, so a crash would lose a whole nap's events
+        longest = _FIRST_NAP
+    while True:
+        recorder.asleep, recorder.wake_at = False, 0
+        head = ring.head
+        quiet = 0.0 if collect() else quiet + nap
+        if quiet < _QUIET:
+            nap = min(max(2 * nap, _FIRST_NAP), longest)
+            recorder.wake_at, recorder.asleep = head + int(ring.capacity * _BURST), True
+            with trio.move_on_after(nap):
+                await woken.wait()
+        else:
+            nap, recorder.asleep = 0.0, True
+            if not collect():
+                await woken.wait()
+            quiet = 0.0

@@ -1,0 +1,83 @@
+"""The agent's thread wakes seldom, and still hears of every event in time."""
+
+import itertools
+
+import pytest
+import trio
+
+import staysail
+from staysail._amqp.pump import Bell
+from staysail._journal.ring import Ring
+from staysail._runtime.log import Log
+from staysail._runtime.pacing import keep_collecting, sleep_in_step
+from staysail._runtime.recorder import Losses, Recorder
+from staysail._runtime.registry import Registry
+
+
+class Noted(staysail.Event, schema="test.noted"):
+    text: str = ""
+
+
+class Rig:
+    """``looks`` has the time of each look at the ring, and ``delays`` each event's wait."""
+
+    def __init__(self, nursery, sync_interval=1.0, trouble=""):
+        self.ring, self.bell = Ring(2**20, {"stream": "0" * 16, "folder": ""}), Bell()
+        self.ring.trouble = trouble
+        self.recorder = Recorder(self.ring, Registry(), Losses(Log()), self.wake)
+        self.looks, self.delays, self.waiting, self.wakes = [], [], [], 0
+        nursery.start_soon(keep_collecting, self.recorder, self.collect, self.bell, sync_interval)
+
+    def wake(self):
+        self.wakes += 1
+        self.bell.ring()
+
+    def collect(self):
+        self.looks.append(now := trio.current_time())
+        found, self.waiting = self.waiting, []
+        self.delays += (now - emitted for emitted in found)
+        return bool(found)
+
+    async def emit(self, count, gap, text=""):
+        for _ in range(count):
+            self.waiting.append(trio.current_time())
+            assert self.recorder.emit(Noted(text=text))
+            await trio.sleep(gap)
+
+
+async def test_a_lone_event_is_collected_at_once_and_then_all_is_still(autojump_clock, nursery):
+    rig = Rig(nursery)
+    await trio.sleep(1)
+    await rig.emit(3, 60)
+    assert rig.delays == [0, 0, 0]
+    assert all((look - 1) % 60 < 0.1 for look in rig.looks if look >= 1)
+
+
+@pytest.mark.parametrize(
+    ("sync_interval", "trouble", "longest"), [(1, "", 0.25), (0.2, "", 0.05), (1, "full", 0.01)]
+)
+async def test_a_run_goes_in_few_batches(autojump_clock, nursery, sync_interval, trouble, longest):
+    rig = Rig(nursery, sync_interval, trouble)
+    await trio.sleep(1)
+    await rig.emit(1000, 0.003)
+    await trio.sleep(1)
+    assert (len(rig.delays), rig.wakes) == (1000, 1)
+    assert 0.9 * longest < max(rig.delays) < 1.001 * longest
+    assert len(rig.looks) < 3 / longest + 25
+
+
+async def test_a_burst_cuts_a_nap_short(autojump_clock, nursery):
+    rig = Rig(nursery)
+    await rig.emit(100, 0.007)
+    await rig.emit(1, 1, "x" * (rig.ring.capacity // 32))
+    assert rig.delays[-1] == 0
+
+
+async def test_timers_keep_in_step_without_firing_twice(autojump_clock):
+    await trio.sleep(0.234)
+    times = []
+    for _ in range(100):
+        await sleep_in_step(trio.current_time(), 0.1)
+        times.append(trio.current_time())
+    assert times[0] == pytest.approx(0.3)
+    assert [b - a for a, b in itertools.pairwise(times)] == pytest.approx([0.1] * 99)
