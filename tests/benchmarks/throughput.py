@@ -16,7 +16,7 @@ from support.brokers import short_folder
 from support.rabbitmq import RabbitMQ
 from support.waiting import PATIENCE
 
-ROUNDS = 5
+ROUNDS = 3
 SMALL = {"job": "7.0", "attempt": 1, "seconds": 0.5, "ok": True}
 LARGE = {f"{name}{number}": value for number in range(5) for name, value in SMALL.items()}
 

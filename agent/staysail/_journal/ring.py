@@ -16,6 +16,7 @@ import fcntl
 import io
 import mmap
 import os
+import struct
 import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ WORDS_AT, DATA_AT = 8128, 8192
 NUMBER, NUMBER_AGAIN, TAIL = range(3)
 
 _pack, _crc32, _OVERHEAD = RECORD.pack, zlib.crc32, RECORD.size
+_WORD = struct.Struct(RECORD.format[:2])  # a record's first: its marker and size
 
 
 class Chunk(NamedTuple):
@@ -98,12 +100,8 @@ class Ring:
 
     def append(self, payload: bytes) -> bool | None:
         """False if the ring is full, which uses up a number. None if it is sealed."""
-        size, capacity, ring, words = (
-            len(payload) + _OVERHEAD,
-            self.capacity,
-            self._map,
-            self._words,
-        )
+        size = len(payload) + _OVERHEAD
+        capacity, ring, words = self.capacity, self._map, self._words
         while True:
             old, head = self.number, self.head
             at = head % capacity
@@ -118,7 +116,8 @@ class Ring:
                 return self.skip()
             checksum = _crc32(payload, self._seed + new + (new >> 32))
             record = _pack((size - _OVERHEAD) << 8 | MARKER, checksum, new) + payload
-            where = slice(DATA_AT + at, DATA_AT + at + size)
+            at += DATA_AT
+            where = slice(at, at + size)
             if self.number == old and self.head == head and end <= self._limit: ring[where] = record; self.head = end; self.number = words[NUMBER] = words[NUMBER_AGAIN] = new; return True  # fmt: skip
 
     def skip(self) -> bool | None:
@@ -159,8 +158,8 @@ class Ring:
         return self._map[at : at + chunk.size]
 
     def payloads(self, chunk: Chunk) -> list[bytes]:
-        data, at, found, read = self.copy(chunk), 0, [], RECORD.unpack_from
-        while at < chunk.size:
+        data, size, at, found, read = self.copy(chunk), chunk.size, 0, [], _WORD.unpack_from
+        while at < size:
             start = at + _OVERHEAD
             at = start + (read(data, at)[0] >> 8)
             found.append(data[start:at])

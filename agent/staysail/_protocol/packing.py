@@ -1,7 +1,9 @@
 """Plain values to msgpack and back, with the limits that keep a peer from harming us."""
 
+import gc
 import struct
 from datetime import timedelta
+from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -19,7 +21,7 @@ MAX_NESTING = 32
 
 _DURATION, _UUID, _REF = 1, 2, 3
 _MICROSECOND = timedelta(microseconds=1)
-_CONTAINERS = (list, dict)
+_CONTAINERS = frozenset((list, dict))
 
 
 def _extension(value: object) -> msgpack.ExtType:
@@ -35,17 +37,20 @@ def _extension(value: object) -> msgpack.ExtType:
 # A Packer is not re-entrant and is slow to make. Taking one from a list is atomic, so this is
 # safe in threads, signal handlers and finalisers alike.
 _packers: list[Any] = []
+_OPTIONS: dict[str, Any] = {"default": _extension, "datetime": True}
 
 
 def pack(value: object) -> bytes:
     try:
         packer = _packers.pop()
     except IndexError:
-        # File names can hold lone surrogates. They are escaped rather than lost.
-        packer = msgpack.Packer(
-            default=_extension, datetime=True, unicode_errors="backslashreplace"
-        )
-    packed: bytes = packer.pack(value)
+        packer = msgpack.Packer(**_OPTIONS)
+    try:
+        packed: bytes = packer.pack(value)
+    except UnicodeEncodeError:
+        # File names can hold lone surrogates. They are escaped rather than lost, but only on a
+        # second try, because an error handler makes msgpack copy every string.
+        packed = msgpack.packb(value, unicode_errors="backslashreplace", **_OPTIONS)
     if len(packed) <= MAX_MESSAGE_BYTES:  # or it would keep its grown buffer for ever
         _packers.append(packer)
     return packed
@@ -89,12 +94,10 @@ def unpack(data: bytes) -> Any:
         maps = [container for container in level if type(container) is dict]
         if any(type(name) is not str for name in set().union(*maps)):
             raise ProtocolError("a map's keys must be text")
-        level = [
-            member
-            for container in level
-            for member in (container.values() if type(container) is dict else container)
-            if type(member) in _CONTAINERS
-        ]
+        lists = [container for container in level if type(container) is list]
+        # A dict that the collector does not track holds no container. That is most of a batch.
+        members = chain.from_iterable(chain(lists, map(dict.values, filter(gc.is_tracked, maps))))
+        level = [member for member in members if type(member) in _CONTAINERS]
         if not level:
             return value
     raise _too_deep()
