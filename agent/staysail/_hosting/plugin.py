@@ -1,8 +1,6 @@
 """The interface that plugins implement, and how one is found."""
 
-import difflib
 import functools
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -54,6 +52,8 @@ def locate(name: str, group: str = GROUP) -> str:
 
     installed = {entry.name: entry.value for entry in entry_points(group=group)}
     if name not in installed:
+        import difflib
+
         near = difflib.get_close_matches(name, installed, 1)
         hint = (
             f"try {near[0]!r}" if near else f"there are: {', '.join(sorted(installed)) or 'none'}"
@@ -64,6 +64,8 @@ def locate(name: str, group: str = GROUP) -> str:
 
 def construct(place: str, settings: Mapping[str, Any]) -> Plugin:
     """Import a plugin and have it check its settings. It may raise anything, or hang."""
+    import pkgutil
+
     cls = pkgutil.resolve_name(place)
     if not (isinstance(cls, type) and issubclass(cls, Plugin)):
         raise ConfigError(f"{place} is not a subclass of staysail.Plugin")

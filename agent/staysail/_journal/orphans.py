@@ -5,7 +5,6 @@ A ring's owner holds its ``flock``, so whoever can take that lock may deal with 
 
 import contextlib
 import fcntl
-import glob
 import io
 import mmap
 import os
@@ -150,6 +149,8 @@ def _follow(data: mmap.mmap, seed: int, tail: int, last: int) -> Iterator[tuple[
 
 def discard_rings(state_dir: str) -> None:
     """For a throw-away folder: delete the rings that wait for a next start anywhere under it."""
+    import glob  # here, as every host would otherwise pay for it at its start
+
     for path in glob.glob(f"{ring.SHARED_MEMORY}/{ring_prefix()}*"):
         with (
             contextlib.suppress(OSError, NewerFormatError),

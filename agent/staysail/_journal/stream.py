@@ -10,7 +10,6 @@ import re
 import shutil
 import time
 from bisect import bisect_right
-from dataclasses import dataclass
 from typing import Any
 
 from .._descriptors import open_tracked
@@ -87,13 +86,13 @@ def sync_path(path: str) -> None:
             os.close(descriptor)
 
 
-@dataclass
 class Segment:
-    first: int
-    size: int
-    modified: float
-    unwritten: bytes | None = None  # salvaged from a ring, and still waiting for room on the disk
-    failed_reads: int = 0
+    def __init__(
+        self, first: int, size: int, modified: float, unwritten: bytes | None = None
+    ) -> None:
+        self.first, self.size, self.modified = first, size, modified
+        self.unwritten = unwritten  # salvaged from a ring, and still waiting for room on the disk
+        self.failed_reads = 0
 
 
 class StreamFolder:

@@ -1,6 +1,5 @@
 """Options, from arguments and from the environment, checked once and up front."""
 
-import difflib
 import math
 import os
 import re
@@ -78,6 +77,8 @@ class AgentSettings(NamedTuple):
 class _Reader:
     def __init__(self, given: Mapping[str, Any], known: frozenset[str]) -> None:
         for name in given.keys() - known:
+            import difflib  # here, as every host would otherwise pay for it at its start
+
             near = difflib.get_close_matches(name, known, 1)
             raise ConfigError(
                 f"there is no option {name!r}" + (f"; try {near[0]!r}" if near else "")

@@ -117,6 +117,8 @@ def _doc(text: object) -> str:
 
 
 def _evaluate(annotation: Any, module: dict[str, Any], scope: Mapping[str, Any]) -> Any:
+    if type(annotation) is type:
+        return annotation
     holder = type("Holder", (), {"__annotations__": {"it": annotation}})
     try:
         return typing.get_type_hints(holder, module, dict(scope), include_extras=True)["it"]
