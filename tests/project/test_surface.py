@@ -9,6 +9,7 @@ import pytest
 
 import staysail
 import staysail.console
+import staysail.dialect
 import staysail.settings
 import staysail.testing
 
@@ -24,6 +25,7 @@ PUBLIC = {
         LinkStatus Method Record Remote Results Schema SchemaInfo State Stream ValueType connect
         open_console
     """,
+    staysail.dialect: "Dialect Local Message Receiver Sender Translator Ulong Wire matcher",
     staysail.settings: "Bytes Seconds Section read",
     staysail.testing: "Fault Hub MemoryAgent Proxy",
 }

@@ -73,7 +73,7 @@ class PoolView:
     def configured_name(self, subsystem: str) -> str:
         """What the daemon will call itself, unless it runs in a personal pool with no _NAME."""
         name = self.config.get(f"{subsystem}_NAME", self.host)
-        if "@" in name:
-            return name + self.host * name.endswith("@")
+        if "@" in name:  # also at the end, which is how the hosts of one lock share a name
+            return name
         short = self.host.partition(".")[0]
         return self.host if name in (self.host, short) else f"{name}@{self.host}"
