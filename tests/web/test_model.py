@@ -24,6 +24,14 @@ class Loose(staysail.Managed, schema="acme.loose"):
     hits: staysail.Counter = staysail.counter()
 
 
+class Dial(staysail.Managed, schema="acme.dial"):
+    _level = 1
+
+    @staysail.gauge
+    def level(self) -> int:
+        return self._level
+
+
 def state(seen, name="worker"):
     return seen.agent(name) and seen.agent(name).state
 
@@ -81,6 +89,7 @@ async def test_findings_come_and_go_and_wake_those_who_wait(hub_site, tmp_path):
     agent.raise_finding("slow", "it is slow")
     async with observe(hub_site.broker, tmp_path, sample_interval=3600) as seen:
         await soon(seen.findings)
+        assert seen.findings()[0] is seen.findings()[0]  # not unpacked for each page
         version = seen.changes.version("fleet")
         agent.raise_finding("full-disk", "no room", subject="/var", severity="critical")
         with trio.fail_after(40):
@@ -159,6 +168,33 @@ async def test_a_served_class_is_asked_only_for_a_page_and_all_is_kept_without_a
             )
         series = await seen.series("worker", "acme.queue", {"name": "inbox"}, "depth", start=start)
         assert [(mark.kind, mark.end) for mark in series.marks] == [("no-broker", None)]
+
+
+async def test_gauges_are_read_again_after_an_outage(hub_site, tmp_path):
+    dial = hub_site.agent(heartbeat=0.5).add(Dial())
+    async with observe(hub_site.broker, tmp_path) as seen:
+        await rows_of(seen, "acme.dial", 1)
+        hub_site.broker.kill()
+        await soon(lambda: state(seen) == "unknown" and not seen.sampler._plans)
+        dial._level = 2  # which no heartbeat shows
+        await trio.to_thread.run_sync(hub_site.broker.start)
+        await rows_of(seen, "acme.dial", 1, where="level==2")
+
+
+async def test_a_failed_reading_is_tried_again_though_nothing_changed(
+    hub_site, tmp_path, monkeypatch
+):
+    def silence(*_):
+        raise staysail.UnreachableError("no-answer", "it did not answer")
+
+    hub_site.agent().raise_finding("slow", "it is slow")
+    async with observe(hub_site.broker, tmp_path) as seen:
+        await soon(seen.findings)
+        with monkeypatch.context() as patch:
+            patch.setattr(seen.console._engine.operations, "pages", silence)
+            await seen.refresh("worker", "staysail.finding")
+            await soon(lambda: seen.findings()[0].stale)
+        await soon(lambda: not seen.findings()[0].stale)
 
 
 async def test_a_class_too_large_for_memory_says_so_and_can_still_be_searched(hub_site, tmp_path):

@@ -30,13 +30,17 @@ def _read(data: bytes) -> dict[str, Any]:
 
 def open_findings(roster: Roster, agent: str | None) -> list[Finding]:
     """Findings end with their process, so a stopped agent has none. A lost one may still."""
-    found = []
+    found: list[Finding] = []
     for member in roster.chosen(agent):
         table, name = member.tables.get(FINDING), member.agent.name
         if table and table.rows and member.known is not State.STOPPED:
             stale = (
                 not member.run or member.run.stream != table.stream or FINDING in member.failures
             )
-            found += [Finding(agent=name, stale=stale, **_read(row)) for row in table.rows.values()]
+            # Kept, since each open page asks every second, and on the loop that records events.
+            if not table.findings or table.findings[0].stale != stale:
+                rows = map(_read, table.rows.values())
+                table.findings = tuple(Finding(agent=name, stale=stale, **row) for row in rows)
+            found += table.findings
     found.sort(key=lambda each: (SEVERITIES.index(each.severity), each.since), reverse=True)
     return found

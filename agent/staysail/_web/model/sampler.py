@@ -51,7 +51,6 @@ class _Plan:
         self.began: dict[str, float] = {}
         self.due: dict[str, float] = {}
         self.urgent: dict[str, float] = {}
-        self.polled: set[str] = set()
         self.listed: object = None
         self.describe_at = 0.0
         self.busy = False
@@ -161,13 +160,14 @@ class Sampler:
         for schema in member.classes.keys() - member.served:
             table = member.tables.get(schema)
             same = False
-            if table and table.stream == beat.stream and schema not in plan.polled:
+            if table and table.stream == beat.stream and not table.polled:
                 same = beat.revisions.get(schema, math.inf) <= table.revision
                 if same:
                     table.confirmed = max(table.confirmed, heard)
                 elif schema == FINDING and schema not in member.failures:
                     self._hurry(plan, schema, plan.began.get(schema, 0.0) + WATCHED_INTERVAL)
                 same = same and (table.restated == period or not table.rows)
+                same = same and schema not in member.failures  # only a reading clears one
             if now >= plan.urgent.get(schema, math.inf):
                 due[schema] = -math.inf
             elif not same and now >= (when := plan.due.get(schema, 0.0)):
@@ -240,8 +240,6 @@ class Sampler:
     async def _read(self, member: Member, plan: _Plan, schema: str) -> None:
         run, old = plan.run, member.tables.get(schema)
         roles = await self._roles(member, plan, schema)
-        if "gauge" in roles.values():
-            plan.polled.add(schema)
         rows: dict[bytes, bytes] = {}
         period, samples = self._period(), []
         # What came from the disk may be older than the samples, and is no base for an increase.
@@ -284,7 +282,7 @@ class Sampler:
         table = member.tables[schema] = Table(
             rows=rows, confirmed=at, cut=cut, stream=run.stream, revision=revision or 0
         )
-        table.restated = period
+        table.restated, table.polled = period, "gauge" in roles.values()
         self._used_bytes += table.size - (old.size if old else 0)
         self._store.add_samples(samples)
         findings = schema == FINDING and not (old and old.rows == rows and old.stream == run.stream)

@@ -7,6 +7,7 @@ from typing import Any
 from ..._protocol.messages import Row
 from ..._protocol.packing import pack
 from ..history.codec import unpack_trusted
+from .records import Finding
 
 #: What a row costs beyond its bytes.
 OVERHEAD = 150
@@ -33,9 +34,11 @@ class Table:
     cut: bool = False  # there were more
     stream: str = ""  # the run that gave them; empty if they come from the disk
     revision: int = 0
+    polled: bool = False  # it has gauges, so no revision can confirm it
     restated: object = None  # what ``Sampler`` last stored every level for
     size: int = 0
     saved: float = 0.0
+    findings: tuple[Finding, ...] = ()  # its rows, once ``open_findings`` has read them
 
     def __post_init__(self) -> None:
         self.size = sum(map(len, self.rows)) + sum(map(len, self.rows.values()))
