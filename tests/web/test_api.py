@@ -128,6 +128,12 @@ def test_the_fleet_can_be_read(stand):
     eventually(lambda: web.ask("/api/v1/series", **depth).json["lines"]["mean"] == [5])
 
 
+@pytest.mark.parametrize("what", ["findings", "schemas"])
+def test_a_misspelt_agent_is_not_one_with_nothing_to_report(stand, what):
+    assert stand.plain.ask(f"/api/v1/{what}", agent="other").status == 200
+    assert stand.plain.ask(f"/api/v1/{what}", agent="ohter").status == 404
+
+
 def test_a_gap_is_shown_whatever_the_filter(stand):
     agent = stand.agent("lossy", ring_bytes=65536)
     assert not agent.emit(JobFailed(job="x" * 60_000))

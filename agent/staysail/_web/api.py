@@ -54,6 +54,12 @@ def _listing(request: Request, found: Sequence[Any], names: str = "") -> Respons
     return _answer({"items": items, "total": len(found)})
 
 
+def _named_agent(site: Site, request: Request) -> str | None:
+    """A misspelt name must not pass for an agent with nothing to report."""
+    name = request.query_params.get("agent")
+    return questions.agent(site.seen, name).name if name else None
+
+
 async def status(site: Site, request: Request) -> Response:
     return _answer(_pick(site.seen.status, _STATUS))
 
@@ -64,11 +70,12 @@ async def agents(site: Site, request: Request) -> Response:
 
 
 async def findings(site: Site, request: Request) -> Response:
+    _named_agent(site, request)
     return _listing(request, questions.findings(site.seen, request.query_params), _FINDING)
 
 
 async def schemas(site: Site, request: Request) -> Response:
-    return _listing(request, site.seen.schemas(request.query_params.get("agent") or None))
+    return _listing(request, site.seen.schemas(_named_agent(site, request)))
 
 
 async def objects(site: Site, request: Request) -> Response:
