@@ -130,6 +130,14 @@ def test_the_condor_overview_counts_each_thing_once():
     assert [row[2] for row in daemons["rows"]] == ["dead", "running"]
 
 
+def test_a_fresh_ad_beats_a_stale_mirror():
+    mirror = record("condor.job_server", "s", totals={"RUNNING": 999})
+    objects = {name: [] for name in overview.SCHEMAS}
+    objects["condor.job_server"] = [SimpleNamespace(**vars(mirror), stale=True)]
+    objects["condor.scheduler"] = [record("condor.scheduler", "s", total_running_jobs=7)]
+    assert overview.build(objects)[1]["counts"]["running"] == 7
+
+
 def test_the_manuals_view_works():
     manual = (Path(__file__).parents[2] / "docs/web.md").read_text()
     module = {}

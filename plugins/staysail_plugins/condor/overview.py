@@ -37,7 +37,10 @@ def build(objects: Mapping[str, Sequence[Record]]) -> list[dict[str, Any]]:
 
 def _once_each(records: Iterable[Record]) -> list[Record]:
     """A sidecar with the scope "pool" repeats the others' objects, but not a daemon's state."""
-    ranked = sorted(records, key=lambda each: (bool(each.values.get("state")), each.received))
+    ranked = sorted(
+        records,
+        key=lambda r: (not getattr(r, "stale", False), bool(r.values.get("state")), r.received),
+    )
     return list({(str(each.values.get("pool")), str(each.key)): each for each in ranked}.values())
 
 
@@ -48,8 +51,10 @@ def _count(value: Any) -> int:
 def _jobs(servers: Sequence[Record], schedds: Sequence[Record]) -> dict[str, int]:
     """A queue's mirror is current and a schedd's ad can be minutes old, so the mirror wins."""
     jobs, mirrored = dict.fromkeys(_JOB_STATES, 0), set()
+    fresh = {each.key.get("name") for each in schedds if not getattr(each, "stale", False)}
     for server in servers:
-        if not server.values.get("problem"):
+        outdated = getattr(server, "stale", False) and server.key.get("name") in fresh
+        if not (outdated or server.values.get("problem")):
             mirrored.add(server.key.get("name"))
             for status, count in (server.values.get("totals") or {}).items():
                 jobs[status.lower()] = jobs.get(status.lower(), 0) + _count(count)
