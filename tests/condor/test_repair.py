@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from staysail import FailedError, InvalidValueError, OutcomeUnknownError
+from staysail._cli.condor.repair import _show
 from staysail_plugins.condor.recovery import plans, undoing
 from support.condor_pool import ROOT
 from support.job_queue import CLAIM, KEY, append, change, cluster, header, replace, transaction
@@ -114,6 +115,15 @@ def test_values_that_could_harm_the_queue_or_show_a_secret_are_refused(path, nam
     with pytest.raises(InvalidValueError) as raised:
         trio.run(plans.edit, read(path).mirror.jobs(), {name: text})
     assert KEY not in str(raised.value)
+
+
+def test_the_dry_run_of_an_undo_shows_what_jobs_will_inherit(path, capfd):
+    queue = read(path)
+    backup = queue.apply(plans.redirect_log(queue.mirror, queue.mirror.jobs(), "/x"), Unguarded())
+    queue = read(path)
+    plan = trio.run(undoing.reverse, undoing.load(backup), queue.mirror, queue.parser.sequence)
+    _show(plan, queue, as_json=False)
+    assert '1.0, 1.1, 1.2, 1  UserLog: "/x" -> "/home/kim/k.log"' in capfd.readouterr().out
 
 
 def test_jobs_have_to_be_named_and_to_exist(path):

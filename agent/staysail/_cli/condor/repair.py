@@ -64,10 +64,13 @@ def _some(ids: list[str]) -> str:
 
 def _show(plan: Plan, queue: QueueFile, as_json: bool) -> None:
     alike = defaultdict(list)
+    planned = {(each.id, each.attribute): each.after for each in plan.changes}
     for id, _, name, before, after in plan.changes:
         if (job := queue.mirror.job(id)) is not None:  # it may inherit from its cluster
             before = job.text(name)
-            after = after or job.cluster.text(name.lower())
+            after = after or planned.get(
+                (id.partition(".")[0], name), job.cluster.text(name.lower())
+            )
         before, after = (t and ("..." if is_secret(name) else scrub(t)) for t in (before, after))
         if as_json:
             output.json_line({"id": id, "attribute": name, "before": before, "after": after})
