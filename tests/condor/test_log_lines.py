@@ -13,7 +13,19 @@ import pytest
 
 from staysail_plugins.condor.incidents import Thresholds, blocks, scanner
 from staysail_plugins.condor.incidents.timeline import Timeline, diagnose
-from support.condor_logs import START, boot, died, dump, exiting, hung, shadows, stop, written
+from support.condor_logs import (
+    START,
+    boot,
+    died,
+    dump,
+    exiting,
+    hung,
+    missing,
+    out_of_servers,
+    shadows,
+    stop,
+    written,
+)
 
 STORY = [*boot(0), *stop(40, sender=77), *boot(600), died(900)]
 EXPECTED = [("early-stop", 40), ("crash", 900)]
@@ -55,7 +67,7 @@ def places(finding):
         ),
         *("%s ", "(%s) ", "%s.125 (pid:3) ", "%F %T ", "%FT%T", "[%F %T,100] ", "%Y/%m/%d %T "),
         *("%b %e %T ", "%a %b %d %T %Y ", "%d-%b-%Y %T ", "%d.%m.%Y %T ", "%D %I:%M:%S %p "),
-        "%Y%m%d-%H%M%S ",
+        *("%Y%m%d-%H%M%S ", "%b %e %T submit1 htcondor[12]: "),
     ],
 )
 def test_every_form_of_timestamp_alone_and_after_another(read, form):
@@ -67,6 +79,11 @@ def test_every_form_of_timestamp_alone_and_after_another(read, form):
 def test_a_zone_is_honoured(read):
     [crash] = read(f"2026-04-13T11:00:00+02:00 {died(0)[1]}")
     assert crash.time == datetime.fromisoformat("2026-04-13T09:00:00Z").timestamp()
+
+
+def test_a_header_that_is_understood_in_part_is_not_passed_over(read):
+    assert read(written(boot(0)) + written([died(900)], "%D %T [submit1] ")) == []
+    assert read.readings[0].first_untimed == 5
 
 
 def test_any_other_form_can_be_given_and_is_never_passed_over(read):
@@ -135,6 +152,41 @@ def test_a_mail_with_wrapped_excerpts_out_of_order_and_quoted_twice(read, width)
     findings = read(mail)
     assert timed(findings) == [*EXPECTED, ("shadow-storm", 2000)]
     assert findings[2].evidence[-1] == "6 on node n1, user kim, status 107"
+
+
+@pytest.mark.parametrize(
+    "mail", ["Kim> {0}\nKim> {1}", 'I see "{0}"\nand then "{1}" again', "{0}\n{0} {1} {0}"]
+)
+def test_lines_in_a_sentence_after_a_name_or_run_together(read, mail):
+    lines = written([*boot(0)[:1], died(900)], "%-m/%-d %T ").splitlines()
+    [crash] = read(mail.format(*lines))
+    assert places(crash) == ["x:2"]
+
+
+EXCEPTION = "ERROR: Shadow exited with job exception code!"
+SHORT = {
+    "one failed signal": ("lost-child", missing(0)),
+    "a shadow's": ("", [*missing(0, 5000), *shadows(1, 100, lived=None)]),
+    "the banner's tail": ("early-stop", [(0, "** PID = 100"), *stop(40)]),
+    "no child's line": ("early-stop", [(0, "Using config source: /x"), *stop(40)[::3]]),
+    "a child's own stop": ("", [(0, "Using config source: /x"), stop(40)[0]]),
+    "grep exception": ("shadow-storm", [(n, EXCEPTION) for n in range(6)]),
+    "each exception once": (
+        "",
+        [each for exit in shadows(5, 4, lived=None)[::2] for each in (exit, (exit[0], EXCEPTION))],
+    ),
+    "no count of rejections": (
+        "pool-dry",
+        [(n * 60, "Out of servers - 0 jobs matched, 4844 jobs idle") for n in range(3)],
+    ),
+    "two users": ("pool-dry", [out_of_servers(0), out_of_servers(1, rejected=1)]),
+}
+
+
+@pytest.mark.parametrize("name", SHORT)
+def test_a_short_excerpt_that_does_not_say_whose_log_it_is(read, name):
+    codes, entries = SHORT[name]
+    assert [each.code for each in read(written(entries, "%-m/%-d %T "))] == codes.split()
 
 
 def test_a_line_that_a_terminal_cut_in_a_word(read):

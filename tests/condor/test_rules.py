@@ -70,6 +70,19 @@ INCIDENTS = {
     "died in a stop": ("crash-at-exit", {"master": [QUIT, died(901)]}),
     "order not quoted": ("crash-at-exit", {"master": [died(1), (1, "All daemons are gone.")]}),
     "dump after exit": ("crash-at-exit", {"schedd": [exiting(9), *dump()]}),
+    "dump after an old exit": (
+        "crash-at-exit",
+        {"schedd": [(9, "**** condor_schedd (condor_SCHEDD) EXITING WITH STATUS 0"), *dump()]},
+    ),
+    "a second schedd": (
+        "crash",
+        {
+            "master": [
+                (900, "The SCHEDD2 (pid 9) died due to signal 11"),
+                (900, "restarting /usr/sbin/condor_schedd in 10 seconds"),
+            ]
+        },
+    ),
     "dump looks earlier": (
         "crash-at-exit",
         {"schedd": [*cycle(9, 1), *dump()], "master": [QUIT, died(901)]},
@@ -188,6 +201,7 @@ def test_ordinary_life_is_no_finding(name):
     ("name", "cure"),
     [
         ("died", {"master": [spawned(2000, pid=201)]}),
+        ("a second schedd", {"master": [spawned(2000, pid=201)]}),
         ("died in a stop", {"master": boot(2000)}),
         ("timeout", {"master": [(2000, REAPED)]}),
         ("lock kept", {"master": boot(2000)}),
@@ -239,6 +253,19 @@ def test_a_crash_loop_is_one_finding():
 def test_a_count_of_free_slots_settles_whether_a_pool_is_dry(free, logs, dry):
     (rules := Rules()).count_slots(free)
     assert bool(feed(rules, **logs)) is dry
+
+
+def test_the_first_dry_cycle_counts_though_the_pool_was_full_before_it():
+    (rules := Rules()).count_slots(0)
+    feed(rules, schedd=cycle(60))
+    rules.count_slots(50)
+    assert [each.code for each in feed(rules, schedd=DROUGHT[2:])][:1] == ["pool-dry"]
+
+
+def test_the_crash_of_a_forked_worker_clears_with_no_restart():
+    rules = Rules()
+    changes = feed(rules, master=boot(0), schedd=[*cycle(900, 1), *dump(555)]) + rules.tick(930)
+    assert [(type(each), each.code) for each in changes] == [(Finding, "crash"), (Cleared, "crash")]
 
 
 def test_thresholds_are_checked_settings():

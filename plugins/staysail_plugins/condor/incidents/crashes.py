@@ -30,6 +30,8 @@ class _Series:
     crashes: deque[_Crash] = field(default_factory=lambda: deque(maxlen=8))
     count: int = 0
     back: float | None = None
+    #: What the master starts again, which need not be called as in DAEMON_LIST.
+    program: str = ""
 
 
 class Crashes(Rule):
@@ -65,6 +67,12 @@ class Crashes(Rule):
             self.processes.stopping(gone.host, "master", gone.time) is not gone
         )
 
+    def on_restarting(self, line: Observation, parts: Parts) -> None:
+        for series in self._series.values():
+            ended = series.crashes[-1].process.reaped
+            if ended and ended.host == line.host and line.time - ended.time <= 2:
+                series.program = series.program or daemon_name(parts["path"])
+
     def on_spawned(self, line: Observation, parts: Parts) -> None:
         self._returned(line, daemon_name(parts["path"]))
 
@@ -73,8 +81,8 @@ class Crashes(Rule):
             self._returned(line, line.daemon)
 
     def _returned(self, line: Observation, name: str) -> None:
-        for code in ("crash", "crash-at-exit"):
-            if series := self._series.get((code, line.host, name)):
+        for (_, host, label), series in self._series.items():
+            if host == line.host and name in (label, series.program):
                 series.back = line.time
 
     def tick(self, now: float) -> None:
@@ -121,10 +129,15 @@ class Crashes(Rule):
             crash.series = series = self._series.setdefault(key, _Series(crash.lines[0].time))
             series.crashes.append(crash)
             series.count += 1
-            # Nobody restarts a shadow or a starter under its name.
-            series.back = crash.lines[0].time if process.name in TRANSIENT else None
         if self._series.get(key) is crash.series:
+            # Nobody restarts a shadow or a starter under its name, nor a daemon's forked worker.
+            brief = process.name in TRANSIENT or self._is_worker(process)
+            crash.series.back = crash.lines[0].time if brief else None
             self._report(key)
+
+    def _is_worker(self, process: Process) -> bool:
+        daemon = self.processes.latest(process.host, process.name)
+        return bool(daemon and daemon is not process and not (daemon.reaped or process.reaped))
 
     def _report(self, key: tuple[str, str, str]) -> None:
         code, host, label = key

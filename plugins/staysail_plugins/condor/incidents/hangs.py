@@ -59,14 +59,21 @@ class Hangs(Rule):
         if not process.missing:
             return
         first, last = process.missing[0], process.missing[-1]
-        # With no later line, one failed signal may be a child that ended a moment before.
-        sure = last_word and (process.hung or last.time - first.time >= 2)
+        # An excerpt may end with the first failure. A schedd's lines have its pid by default.
+        ends_here = now - last.time < self.limits.reap_grace and "(pid:" not in last.header
+        sure = last_word and (process.hung or last.time - first.time >= 2 or ends_here)
         if sure or (now - first.time >= self.limits.reap_grace and (first.daemon or process.hung)):
             summary = f"{process} is gone, but the master has not noticed"
             if lasted := last.time - first.time:
                 summary += f", and has signalled it for {span(lasted)}"
             lines = [process.started, process.hung, *process.missing]
             self._report("lost-child", process, summary, lines, first.time)
+
+    def on_shadow_exited(self, line: Observation, parts: Parts) -> None:
+        # In an excerpt, this may be the first sign that the signals were not a master's.
+        if self.troubled and (process := self.processes.find(line.host, int(parts["pid"]))):
+            if process.missing:
+                self._forget(process, line.time)
 
     def on_sent(self, line: Observation, parts: Parts) -> None:
         process = self.processes.of(line, parts)

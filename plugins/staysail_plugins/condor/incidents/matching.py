@@ -11,6 +11,8 @@ from .base import Rule
 from .findings import Observation, Recent, on, span
 from .processes import Parts
 
+_ONE_CYCLE = 5
+
 
 @dataclass
 class _Drought:
@@ -30,6 +32,8 @@ class _Schedd:
     running: Recent[str, None] = field(default_factory=lambda: Recent(50_000))
     peak: int = 0
     drought: _Drought | None = None
+    #: The last cycle, if it matched nothing and the pool was taken to be full.
+    excused: tuple[Observation, Parts] | None = None
 
 
 class Matching(Rule):
@@ -81,8 +85,17 @@ class Matching(Rule):
             if schedd.drought and not schedd.drought.unrejected:
                 self._end(host, schedd, line.time)
 
+    def count_slots(self, free: int | None) -> None:
+        """A count comes after the cycle that prompted it, and so that cycle is judged again."""
+        self.free_slots = free
+        for schedd in list(self._schedds.values()):
+            excused, schedd.excused = schedd.excused, None
+            if free and excused:
+                self.on_negotiated(*excused)
+
     def on_negotiated(self, line: Observation, parts: Parts) -> None:
         schedd, said = self._schedd(line.host), parts.groupdict()
+        schedd.excused = None if int(said["matched"]) else (line, parts)
         idle = int(said["idle"]) if "idle" in said else None
         if int(said["matched"]) or self.free_slots == 0:
             self._end(line.host, schedd, line.time)
@@ -93,6 +106,9 @@ class Matching(Rule):
         if not (unrejected or self.free_slots or len(schedd.running) * 10 <= schedd.peak):
             return
         schedd.drought = drought = schedd.drought or _Drought(line, line)
+        schedd.excused = None
+        if drought.unrejected and not unrejected and line.time - drought.last.time <= _ONE_CYCLE:
+            return  # another user's line, which says less
         user = said.get("user", "")
         count, second = drought.cycles.get(user, (0, 0))
         if second != int(line.time):

@@ -11,12 +11,15 @@ _COUNT = r"\d{1,10}"
 
 # Kind, the only daemon that says it, a word that is in it and in few other lines, and the words.
 # A pattern's first three characters are literal. It ends with the last thing that a rule needs,
-# so that a wrapped line matches only once it is whole.
+# so that a wrapped line matches only once it is whole. One with no word is not looked for in a
+# large log, where other lines say the same.
 _TABLE = (
     ("banner", "", "(CONDOR_", r"** \S+ \(CONDOR_(?P<name>\w{1,64})\) STARTING UP"),
     ("version", "", "$CondorVersion", r"** \$CondorVersion: (?P<major>\d\d?)\.(?P<minor>\d\d?)"),
     ("own_pid", "", "** PID", rf"** PID = {_PID}"),
-    ("exiting", "", "EXITING", rf"**** \S+ \(\w+?_{_NAME}\) pid {_PID} EXITING WITH STATUS"),
+    ("exiting", "", "EXITING", rf"**** \S+ \(\w+?_{_NAME}\)(?: pid {_PID})? EXITING WITH STATUS"),
+    ("starting", "", "", r"Using config source"),
+    ("starting", "", "", r"DaemonCore: [Cc]ommand [Ss]ocket at"),
     (
         "dump",
         "",
@@ -62,6 +65,7 @@ _TABLE = (
         rf"The {_NAME} \(pid {_PID}\) (?:exited|was (?P<hung>killed)"
         r"|died due to (?P<death>signal \d{1,3}|exception \w{1,64}))",
     ),
+    ("restarting", "master", "restarting ", r"restarting (?P<path>.{1,500}) in \d+ seconds"),
     ("overdue", "master", "expired", rf"Timeout for fast shutdown has expired for {_NAME}"),
     ("all_gone", "master", "daemons are gone", r"All daemons are gone"),
     ("lock", "master", "HA lock", rf"Created HA lock for {_NAME}"),
@@ -79,6 +83,7 @@ _TABLE = (
         "Shadow pid",
         rf"Shadow pid {_PID} for job {_JOB} exited with status (?P<status>\d{{1,3}})\b",
     ),
+    ("exception", "schedd", "", r"ERROR: Shadow exited with (?:job )?exception code"),
     ("job_ended", "schedd", "Shadow pid", rf"Shadow pid {_PID} for job {_JOB} reports job exit"),
     ("shadow_reused", "schedd", "Shadow pid", rf"Shadow pid {_PID} switching to job {_JOB}"),
     (
@@ -94,7 +99,7 @@ _TABLE = (
         "schedd",
         "jobs matched",
         rf"Out of (?:servers|jobs) - (?P<matched>{_COUNT}) jobs matched, (?P<idle>{_COUNT}) jobs "
-        rf"idle, (?:(?P<rejected>{_COUNT}) jobs rejected|flock)",
+        rf"idle(?:, (?P<rejected>{_COUNT}) jobs rejected|, flock|$)",
     ),
     ("negotiated", "schedd", "jobs matched", r"Lost priority - (?P<matched>[1-9]\d{0,9}) jobs"),
     (

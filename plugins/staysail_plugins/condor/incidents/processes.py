@@ -121,6 +121,9 @@ class Processes:
         process.told_to_stop = process.told_to_stop or line
 
     def on_exiting(self, line: Observation, parts: Parts) -> None:
+        if not parts["pid"]:  # in old versions
+            self.on_got(line, parts)
+            return
         self.of(line, parts, daemon_name(parts["name"])).exited = line
         self._stopping.pop((line.host, line.daemon), None)
 

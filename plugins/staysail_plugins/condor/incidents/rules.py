@@ -57,7 +57,7 @@ class Rules:
 
     def count_slots(self, free: int | None) -> None:
         """Tell how many slots are free, or None if that is no longer known. Logs do not say."""
-        self._matching.free_slots = free
+        self._matching.count_slots(free)
 
     def finish(self) -> list[Change]:
         """The logs end here: judge what was waiting for a later line."""

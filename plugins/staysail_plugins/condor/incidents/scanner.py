@@ -1,5 +1,6 @@
 """Finds the messages that matter in one file, without parsing the lines that do not."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -24,6 +25,11 @@ _OURS = re.compile(
     r"|\(pid:\d+\)|\(D_[A-Z]|\bslot\d|<[\d.]+:\d+[?>]|\(\d+\.\d+\) ?\(\d+\):|[Ss]hadow (?:pid|for)"
     r"|TransferQueue|Active Workers|Sent ad to|Got SIGHUP|Sent SIGHUP|Preen|Got ads:"
 )
+# A timestamp in the middle of a line, and the line end that is put before it and not counted.
+_INLINE = re.compile(rb"(?<=[^\w/\n])(?=(\d\d?/\d\d?(?:/\d{2,4})? \d\d:\d\d:\d\d ) *[A-Z*(])")
+_BREAK = b"\0\n"
+#: Words that are a message wherever they stand, so that passing over them could hide an incident.
+_GRAVE = "reaped", "hung", "missing", "overdue", "dump", "shadow_exited", "negotiated"
 _FAILURE = re.compile(rb"with status (?:4|107)\b")
 _SHADOW = re.compile(r"\(\d+\.\d+\) ?\(\d+\):")
 
@@ -87,8 +93,17 @@ class Scanner:
 
     def _line(self, block: bytes, start: int) -> tuple[Line, int]:
         end = block.index(b"\n", start) + 1
-        text = block[start : min(end, start + MAX_MESSAGE)].decode(errors="replace")
-        return self._splitter.split(text), end
+        data = block[start : min(end, start + MAX_MESSAGE)].removesuffix(_BREAK)
+        return self._splitter.split(data.decode(errors="replace")), end
+
+    def _break(self, found: re.Match[bytes]) -> bytes:
+        """Mail runs lines together, and quotes them in a sentence or after a name."""
+        after = b" ".join(found.string[found.start() : found.start() + 200].split())
+        if not any(word in after for word in KEYWORDS):  # a job's log has such timestamps too
+            return b""
+        before = found.string[max(found.start() - MAX_MESSAGE, 0) : found.start()]
+        line = (before.rpartition(b"\n")[2] + found[1]).decode(errors="replace")
+        return b"" if self._splitter.split(line + "x").text == "x" else _BREAK
 
     def _last_stamped(self, block: bytes, start: int, floor: int = 0) -> int | None:
         """Where the nearest line before *start* with a timestamp begins."""
@@ -123,6 +138,8 @@ class Scanner:
         entries: list[Entry] = []
         last: Entry | None = None
         done = counted = 0
+        if mail := len(block) <= _SMALL and not daemon_of(os.path.basename(self._name))[0]:
+            block = _INLINE.sub(self._break, block)
         for hit in self._hits(block) if block else ():
             while hit >= done:
                 line, end = self._line(block, start := hit)
@@ -130,6 +147,7 @@ class Scanner:
                     if (head := self._last_stamped(block, hit, done)) is not None:
                         line, end = self._line(block, start := head)
                 self._lines += block.count(b"\n", counted, start)
+                self._lines -= mail and block.count(_BREAK, counted, start)
                 counted = start
                 text = " ".join(line.text.split())
                 if not (message := classify(text)) and line.stamp:
@@ -139,7 +157,7 @@ class Scanner:
                         entries.append(entry)
                     last = None if message else entry
                 done = end
-        self._lines += block.count(b"\n", counted)
+        self._lines += block.count(b"\n", counted) - (mail and block.count(_BREAK, counted))
         return [*entries, last] if last else entries
 
     def _unwrap(self, block: bytes, text: str, end: int) -> tuple[Message | None, int]:
@@ -185,10 +203,11 @@ class Scanner:
             if len(text) < 100 and (named := daemon_of(text)[0]):
                 log.daemon, log.tagged = named, None  # a heading, such as "==> SchedLog <=="
         if moment is None:
-            if message or self._hides_message(text):
-                self.untimed += 1
-                self.first_untimed = self.first_untimed or self._lines + 1
+            if message or any(self._hidden(text)):
+                self._pass_over()
             return None
+        if not message and any(kind in _GRAVE for kind in self._hidden(text)):
+            self._pass_over()  # only a part of its header was read
         if not self.recognised:
             self.recognised = bool(message or _OURS.search(line.header + text))
         if line.stamp:
@@ -215,11 +234,15 @@ class Scanner:
             return own or to_civil(self._modified)
         return own if own and 0 <= own - calendar.last < 1800 else calendar.last
 
+    def _pass_over(self) -> None:
+        self.untimed += 1
+        self.first_untimed = self.first_untimed or self._lines + 1
+
     @staticmethod
-    def _hides_message(text: str) -> bool:
-        """Whether a message stands behind something that is no timestamp that we know."""
+    def _hidden(text: str) -> Iterator[str]:
+        """The kinds of messages that stand behind something that is no timestamp that we know."""
         encoded = text.encode()
-        if not any(word in encoded for word in KEYWORDS):
-            return False
-        starts = [found.start() for found in re.finditer(r"(?<![A-Za-z*])[A-Z*]", text[:120])]
-        return any(classify(text[start:]) for start in starts)
+        if any(word in encoded for word in KEYWORDS):
+            for found in re.finditer(r"(?<![A-Za-z*])[A-Z*]", text[:120]):
+                if message := classify(text[found.start() :]):
+                    yield message.kind

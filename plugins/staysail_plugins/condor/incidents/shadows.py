@@ -5,6 +5,7 @@ stop was ordered. Nor does it if the job had run for a while, its startd release
 running jobs ended in the same moment, unless shadows are raising exceptions at the same time.
 """
 
+import math
 import re
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -57,6 +58,8 @@ class _Schedd:
     exceptions: deque[float] = field(default_factory=lambda: deque(maxlen=2))
     #: By second, how many jobs that were up and running were requeued.
     volleys: Recent[int, int] = field(default_factory=lambda: Recent(16))
+    #: When a shadow last exited with status 4.
+    excepted: float = -math.inf
     storm: _Storm | None = None
 
 
@@ -108,9 +111,19 @@ class Shadows(Rule):
             schedd, lived = self._schedd(line.host), line.time - began
             if status == 107 and lived > _AT_ONCE:
                 schedd.volleys.put(int(line.time), schedd.volleys.get(int(line.time), 0) + 1)
-            schedd.unjudged.append(_Exit(line, pid, parts["job"], status, where, lived))
-            if len(schedd.unjudged) > MAX_STORM:
-                self._judge(schedd, schedd.unjudged.popleft())
+            elif status == 4:
+                schedd.excepted = line.time
+            self._queue(schedd, _Exit(line, pid, parts["job"], status, where, lived))
+
+    def on_exception(self, line: Observation, parts: Parts) -> None:
+        """It repeats the exit before it, unless grep has left that out."""
+        if line.time - (schedd := self._schedd(line.host)).excepted > _SETTLE:
+            self._queue(schedd, _Exit(line, 0, "", 4, "", 0))
+
+    def _queue(self, schedd: _Schedd, ended: _Exit) -> None:
+        schedd.unjudged.append(ended)
+        if len(schedd.unjudged) > MAX_STORM:
+            self._judge(schedd, schedd.unjudged.popleft())
 
     def _stopping(self, line: Observation) -> bool:
         """A host that stops takes its startd down first, and its schedd after that."""

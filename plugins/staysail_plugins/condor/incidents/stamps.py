@@ -54,9 +54,10 @@ _SHORTHANDS = {
     "%r": "%I:%M:%S %p",
     "%c": "%a %b %e %H:%M:%S %Y",
 }
-# (pid:12), (D_ALWAYS:2), (fd:7) and the like, and a shadow's "(12.0) (345):".
+# Syslog's host and program, (pid:12), (D_ALWAYS:2) and the like, and a shadow's "(12.0) (345):".
 _TAGS = (
-    r"\]?(?::(?= ))? *(?:\((?:[a-z]{2,3}:[^ ()]{1,40}|D_[^ ()]{1,80}|[\d?]+\.[\d?-]+|\d+)\):? *)*"
+    r"\]?(?::(?= ))? *(?:(?:[\w.-]{1,255} )?(?:ht)?condor\w{0,30}\[\d{1,10}\]: )?"
+    r"(?:\((?:[a-z]{2,3}:[^ ()]{1,40}|D_[^ ()]{1,80}|[\d?]+\.[\d?-]+|\d+)\):? *)*"
 )
 # What grep puts first: "12:", "file:", "file:12:" or, around a match, "file-12-".
 _GREP = r"(?:\d{1,12}[:-]|(?P<file>[^ :]{1,200}?|[^:]{1,200}?Log[^ :]{0,40}?)[:-](?:\d{1,12}[:-])?)"

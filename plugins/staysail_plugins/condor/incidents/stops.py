@@ -28,7 +28,13 @@ class _Master:
     due: float | None = None  #: when the stop is judged, unless the master is back by then
     gone: bool = False  #: it has logged its exit
     clear_at: float | None = None
+    #: A line of some daemon's start, in an excerpt that does not say whose log it is.
+    somebodys_start: Observation | None = None
     unclaimed: list[tuple[Observation, Parts]] = field(default_factory=list)
+
+
+def _same_file(one: Observation, other: Observation) -> bool:
+    return one.place.rpartition(":")[0] == other.place.rpartition(":")[0]
 
 
 class Stops(Rule):
@@ -56,7 +62,18 @@ class Stops(Rule):
         if line.daemon == "master":
             self._started(line)
 
+    def on_starting(self, line: Observation, parts: Parts) -> None:
+        """What follows the banner, which an excerpt may have left out."""
+        master = self._master(line)
+        if not line.daemon:
+            master.somebodys_start = line
+        elif line.daemon == "master" and (master.gone or master.stop or not master.start):
+            self._started(line)
+
+    on_own_pid = on_starting
+
     def on_version(self, line: Observation, parts: Parts) -> None:
+        self.on_starting(line, parts)
         if line.daemon == "master":
             version = int(parts["major"]), int(parts["minor"])
             self._master(line).logs_senders = version >= _LOGS_SENDERS
@@ -89,11 +106,14 @@ class Stops(Rule):
         master = self._master(line)
         unclaimed, master.unclaimed = master.unclaimed, []
         for earlier, said in unclaimed:
-            same_file = earlier.place.rpartition(":")[0] == line.place.rpartition(":")[0]
-            if same_file and line.time - earlier.time <= _MOMENT:
+            if _same_file(earlier, line) and line.time - earlier.time <= _MOMENT:
+                if (start := master.somebodys_start) and _same_file(start, line):
+                    master.start = master.start or start
                 handle = self.on_caught if "pid" in said.re.groupindex else self.on_got
                 handle(earlier._replace(daemon="master"), said)
         master.sent = line
+
+    on_all_gone = on_sent
 
     def _hold(self, line: Observation, parts: Parts) -> None:
         if not line.daemon:

@@ -110,7 +110,7 @@ class Reader:
         if not (message := classify(" ".join(line.text.split()))):
             return
         kind, parts = message.kind, message.parts
-        if kind == "exiting" and line.daemon != "shadow":
+        if kind == "exiting" and parts["pid"] and line.daemon != "shadow":
             self._vitals.exited(int(parts["pid"]), daemon_name(parts["name"]), line)
         elif kind == "own_pid":
             self._vitals.began(int(parts["pid"]))
