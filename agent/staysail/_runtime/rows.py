@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._protocol.messages import Row, as_map
 from .._protocol.packing import MAX_VALUE_BYTES, pack
 from .recorder import Losses
 from .registry import Entry
@@ -16,8 +15,9 @@ def pack_row(
     entry: Entry, values: dict[str, Any], errors: Mapping[str, str], losses: Losses
 ) -> bytes:
     """An object over the size limit goes out without its largest values, and says so."""
-    row = Row(entry.definition.schema.version, entry.key, values)
-    packed = pack(as_map(row._replace(errors=errors) if errors else row))
+    # A Row, spelt out: to build one and turn it into a map takes longer than packing it.
+    row = {"version": entry.definition.schema.version, "key": entry.key, "values": values}
+    packed = pack({**row, "errors": errors} if errors else row)
     if len(packed) <= MAX_VALUE_BYTES:
         return packed
     schema = entry.definition.name
@@ -29,4 +29,4 @@ def pack_row(
             errors[name] = f"left out: it packs to {sizes[name]} bytes"
             excess -= sizes[name]
             del values[name]
-    return pack(as_map(row._replace(errors=errors)))
+    return pack({**row, "errors": errors})
