@@ -13,7 +13,9 @@ from . import options, output
 
 def _addresses(urls: str) -> list[str]:
     brokers = parse_brokers(urls)
-    if any(each.scheme == "amqps" or each.user or each.vhost for each in brokers):
+    if dialect := next((each.dialect for each in brokers if each.dialect), None):
+        raise ConfigError(f"the hub does not speak {dialect.name}; give it an amqp:// URL")
+    if any(each.tls or each.user or each.vhost for each in brokers):
         raise ConfigError("the hub has no TLS, logins or virtual hosts; use --listen HOST:PORT")
     return [each.path if each.scheme == UNIX else each.place.split("://")[1] for each in brokers]
 

@@ -223,10 +223,10 @@ def _link(broker: str | Sequence[str] | None, options: _Reader) -> LinkSettings:
     if credentials.key_file and not credentials.cert_file:
         raise ConfigError("key_file needs cert_file")
     for each in brokers:
-        if each.scheme == "amqps" and credentials.cert_file and not each.user:
+        if each.tls and credentials.cert_file and not each.user:
             raise ConfigError(
                 "a client certificate needs the user that the broker takes from it, "
-                "as in amqps://USER@host"
+                f"as in {each.scheme}://USER@host"
             )
         if each.host and not each.user and (credentials.password or credentials.password_file):
             raise ConfigError("a password needs a user in the broker URL, as in amqp://USER@host")
