@@ -10,6 +10,7 @@ import trio
 import trustme
 
 import staysail
+from staysail._cli import hub
 from staysail._outage import suite
 from staysail._outage.daemons import Subject
 from staysail._outage.plans import plan_round
@@ -99,6 +100,24 @@ def test_an_event_that_was_dropped_is_declared(peer, start):
     assert not agent.emit(Large(text="x" * 2**15))
     agent.emit(Tick(n=1))
     assert peer.receive(key).body[0]["_values"] == {"count": 1}
+
+
+def test_events_that_a_full_queue_turns_away_are_reported(peer, start, caplog):
+    key = peer.bind(TOPIC, "agent.ind.event.acme.tick.#")
+    peer.bind(TOPIC, "agent.ind.event.acme.#", link="full")
+    agent = start()
+    agent.emit(Tick(n=1))
+    assert agent.flush(PATIENCE)
+    assert ticks(peer, key, 1) == {1}
+    eventually(lambda: "rejected a batch of events" in caplog.text)
+
+
+def test_a_dialect_is_held_to_the_rules_for_urls():
+    with pytest.raises(staysail.ConfigError, match="certificate needs the user"):
+        connect("qmf2s://127.0.0.1:1", cert_file="client.pem")
+    for url in ("qmf2://127.0.0.1:1", "qmf2s://127.0.0.1:1"):
+        with pytest.raises(staysail.ConfigError, match="the hub does not speak QMFv2"):
+            hub._addresses(url)
 
 
 async def test_a_request_can_be_cancelled_while_the_broker_is_frozen(qpidd, start):

@@ -2,7 +2,8 @@
 
 Exchanges have bare names, a message's subject routes it, and a source filter binds. A message for
 nobody is accepted and dropped. A login's password is its name backwards, and its user id is
-checked. What would harm a real qpidd's AMQP 0-10 clients is printed as a FAULT.
+checked. What would harm a real qpidd's clients is printed as a FAULT. The queue of a link named
+``full`` has no room, so a message for it is released, though other queues get it.
 
     python qmf_broker.py PORT [CERTIFICATE_AND_KEY]
 """
@@ -22,7 +23,7 @@ EXCHANGES = {"amq.direct": "direct"} | {
     f"qmf.{domain}.{kind}": kind for domain in ("default", "lab") for kind in ("topic", "direct")
 }
 SASL = b"AMQP\x03\x01\x00\x00"
-peers = set()
+peers, queue_names = set(), set()
 
 
 def matches(pattern, words):
@@ -72,6 +73,10 @@ class Peer:
         (binding,) = far.filter.get_object().values()
         kind = EXCHANGES[far.address]
         assert binding.descriptor == f"apache.org:legacy-amqp-{kind}-binding:string"
+        # qpidd keeps this exclusive queue until it notices that its connection has died.
+        if (name := f"{self.connection.remote_container}_{link.name}") in queue_names:
+            print(f"FAULT: the queue {name} may still be in use", flush=True)
+        queue_names.add(name)
         self.bindings[link] = far.address, binding.value, collections.deque()
 
     def route(self, delivery):
@@ -83,15 +88,19 @@ class Peer:
         check(message.body)
         claimed = bytes(message.user_id or b"").decode()
         is_honest = not self.user or claimed in ("", self.user)
+        outcome = delivery.ACCEPTED if is_honest else delivery.REJECTED
         for peer in peers if is_honest else ():
-            for exchange, key, queue in peer.bindings.values():
+            for reader, (exchange, key, queue) in peer.bindings.items():
                 if exchange == link.target.address and (
                     matches(key.split("."), (message.subject or "").split("."))
                     if EXCHANGES[exchange] == "topic"
                     else key == message.subject
                 ):
-                    queue.append(data)
-        delivery.update(delivery.ACCEPTED if is_honest else delivery.REJECTED)
+                    if reader.name == "full":
+                        outcome = delivery.RELEASED
+                    else:
+                        queue.append(data)
+        delivery.update(outcome)
         delivery.settle()
 
     def step(self):

@@ -96,11 +96,11 @@ class Peer:
         with contextlib.suppress(proton.ProtonException):
             self._connection.close()
 
-    def bind(self, exchange, key):
+    def bind(self, exchange, key, link=""):
         name = f"apache.org:legacy-amqp-{exchange.rpartition('.')[2]}-binding:string"
         binding = Filter({proton.symbol("key"): proton.Described(proton.symbol(name), key)})
         self._receivers[key] = self._connection.create_receiver(
-            exchange, credit=100, name=f"in-{next(self._numbers)}", options=binding
+            exchange, credit=100, name=link or f"in-{next(self._numbers)}", options=binding
         )
         return key
 

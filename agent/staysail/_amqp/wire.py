@@ -1,6 +1,6 @@
 """Plain AMQP 1.0 links, for a dialect. The connection, its deadlines and its end stay ours."""
 
-import itertools
+import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Self
@@ -32,8 +32,8 @@ class Sender:
     async def send(self, message: Message, done: Done | None = None) -> bool:
         """Encode in slices, wait for room, and queue. False if an optional link took nothing.
 
-        ``done`` is called once the broker has settled it, with False if it was rejected. It is
-        not called if the connection ends first, or on an optional link.
+        ``done`` is called once the broker has settled it, with False unless it was accepted. It
+        is not called if the connection ends first, or on an optional link.
         """
         wire, link = self._wire, self._link
         data = await sliced.write(message, wire.user)
@@ -107,7 +107,6 @@ class Wire:
         self._on_bad_message = on_bad_message
         self._senders: dict[Link, Sender] = {}
         self._receivers: dict[Link, Receiver] = {}
-        self._numbers = itertools.count(1)
         self._unsettled = 0
         self._stalled: float | None = None
 
@@ -134,7 +133,8 @@ class Wire:
         return receiver
 
     def _name(self) -> str:
-        return f"link-{next(self._numbers)}"
+        # A broker may name a queue after the link, and may not have seen our last link die.
+        return f"link-{os.urandom(6).hex()}"
 
     async def _attached(self, link: Link) -> None:
         with trio.move_on_after(_ATTACH_SECONDS):
@@ -159,7 +159,7 @@ class Wire:
         self._unsettled -= size
         self._stalled = trio.current_time() if self._unsettled else None
         if done:
-            done(outcome is not Outcome.REJECTED)
+            done(outcome is Outcome.ACCEPTED)
 
     def _on_message(self, link: Link, message: bytes | None) -> None:
         if receiver := self._receivers.get(link):

@@ -75,17 +75,11 @@ class Asker:
         self._waiting[str(number)] = to.user, into.send_nowait
         if header(message, "qmf.opcode") == "_query_request":
             self._queries.add(str(number))
-
-        def settled(accepted: bool) -> None:
-            if not accepted:
-                into.send_nowait(Message(error="rejected"))
-
         try:
-            await self._post.send(to.exchange, message, settled)
+            # The outcome says nothing: qpidd releases a message that any one queue had no room for.
+            await self._post.send(to.exchange, message)
             while not replies or (whole and "partial" in replies[-1].headers):
                 replies.append(reply := await arrivals.receive())
-                if reply.error == "rejected":
-                    raise QmfError("rejected", "the broker rejected the request; see its log")
                 if reply.error:
                     raise QmfError("bad-reply", f"the reply was lost: {reply.error}", "unknown")
                 if header(reply, "qmf.opcode") == "_exception":
