@@ -104,3 +104,16 @@ async def test_damaged_bytes_are_reported_and_never_raise():
         assert bool(message.error) == bool(fault)
         faults += bool(fault)
     assert faults > 200
+
+
+def test_a_predicate_writes_out_a_large_value_once():
+    class Member:
+        written = 0
+
+        def __repr__(self):
+            Member.written += 1
+            return "m"
+
+    test = compile_test(["and", *[["eq", "big", ["quote", "[m]"]]] * 1000])
+    assert (test({"big": [Member()]}), Member.written) == (True, 1)
+    assert not test({"big": []})

@@ -2,17 +2,39 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from .patterns import Pattern
 from .values import text
 
 MAX_NODES = 1024
 MAX_PATTERNS = 4
+_MAX_NUMERAL = 400
 _ORDER = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
 
 Values = Mapping[str, Any]
 Test = Callable[[Values], bool]
+
+
+class _Written(NamedTuple):
+    """A list, a map or binary. It has a text form, and no order."""
+
+    form: str
+
+
+class _Operands(dict[str, Any]):
+    """Reads each property once. A thousand parts may all name the same large one."""
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+
+    def __missing__(self, name: str) -> Any:
+        self[name] = value = _plain(text(self._values.get(name)))
+        return value
+
+
+def _plain(value: Any) -> Any:
+    return _Written(str(value)) if type(value) in (list, dict, bytes) else value
 
 
 def compile_test(tree: Any) -> Test:
@@ -30,7 +52,7 @@ def compile_test(tree: Any) -> Test:
                 tests, combine = [build(term) for term in terms], all if joint == "and" else any
                 return lambda values: combine(test(values) for test in tests) != (joint == "not")
             case ["exists", str() as name]:
-                return lambda values: values.get(name) is not None
+                return lambda values: values[name] is not None
             case ["re_match", subject, ["quote", str() as source]]:
                 if (patterns := patterns + 1) > MAX_PATTERNS:
                     raise ValueError(f"the predicate has over {MAX_PATTERNS} regular expressions")
@@ -41,7 +63,10 @@ def compile_test(tree: Any) -> Test:
                 return lambda values: _compare(sign, first(values), second(values))
         raise ValueError('a predicate is a list such as ["eq", "name", ["quote", "inbox"]]')
 
-    return build(tree) if tree not in (None, []) else lambda _: True
+    if tree in (None, []):
+        return lambda _: True
+    whole = build(tree)
+    return lambda values: whole(_Operands(values))
 
 
 def required_texts(tree: Any) -> dict[str, str]:
@@ -57,16 +82,17 @@ def required_texts(tree: Any) -> dict[str, str]:
 def _operand(node: Any) -> Callable[[Values], Any]:
     match node:
         case str():
-            return lambda values: text(values.get(node))
+            return lambda values: values[node]
         case ["quote", literal] if type(literal) not in (list, dict):
-            return lambda _: literal
+            value = _plain(literal)
+            return lambda _: value
     raise ValueError('an operand is a property\'s name, or a literal such as ["quote", 5]')
 
 
 def _form(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return str(value)
+    return value.form if type(value) is _Written else str(value)
 
 
 def _compare(sign: str, left: Any, right: Any) -> bool:
@@ -78,6 +104,8 @@ def _compare(sign: str, left: Any, right: Any) -> bool:
     if None in kinds or kinds == {int, float}:
         return False
     common: Any = next(iter(kinds - {str}), str)
+    if common is not str and max(len(_form(left)), len(_form(right))) > _MAX_NUMERAL:
+        return False
     try:
         return bool(_ORDER[sign](common(left), common(right)))
     except ValueError:
