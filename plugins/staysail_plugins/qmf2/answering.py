@@ -8,7 +8,7 @@ from typing import Any
 from staysail.dialect import Message
 
 from . import binary, predicate
-from .classes import Exported, no_such_object
+from .classes import Exported
 from .host import Host
 from .names import OURS
 from .post import MALFORMED, Pace, Post, QmfError, header, headers
@@ -164,9 +164,5 @@ class Answerer:
             timed = {**call, "deadline": max(deadline, host.clock() - 1)}
             return (await host.ask(timed, request.user, 2 * _LONGEST_CALL)).get("result")
 
-        if cls.is_answered_here(method):
-            page = await host.ask({"type": "query", "schema": cls.name, "key": key})
-            if not page.get("rows"):
-                raise no_such_object(name)
         outputs = await cls.call(method, key, cls.arguments(method, given, host.resolve), run)
         await self.reply(request, "_method_response", {"_arguments": outgoing(outputs, host.refer)})

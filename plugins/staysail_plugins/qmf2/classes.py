@@ -115,10 +115,6 @@ class Exported:
         has_none = method in self.methods and self.methods[method]["result"]["kind"] == "none"
         return {} if has_none else {RESULT: result}
 
-    def is_answered_here(self, method: str) -> bool:
-        """Whether ``call`` asks nothing of the agent, so that the object must be looked for."""
-        return False
-
 
 def no_such_object(name: Any) -> QmfError:
     return QmfError("no-such-object", f"there is no object named {str(name)[:300]!r}")

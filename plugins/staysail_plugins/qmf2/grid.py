@@ -53,11 +53,14 @@ class OldClass(Exported):
             "methods": [*map(_old_method, self._ours.values()), *echo],
         }
 
-    def is_answered_here(self, method: str) -> bool:
-        return method == "echo" and method in self.methods
-
     async def call(self, method: str, key: Record, arguments: Record, run: Run) -> Record:
-        if self.is_answered_here(method):
+        if method == "echo" and method in self.methods:
+            # The agent has no such method, but first it checks the caller and finds the object.
+            try:
+                await run(method, {})
+            except QmfError as error:
+                if error.code != "no-such-method":
+                    raise
             return {"sequence": arguments.get("sequence", 0), "body": arguments.get("body", "")}
         if method not in self._ours:
             return {old_name(RESULT): await run(method, arguments)}
@@ -84,7 +87,11 @@ async def _perform(name: str, key: Record, given: Record, run: Run) -> Any:
         jobs, after = list[Record](), ""
         while after is not None:
             page = await run(name, given | {"text": True, "after": after})
-            jobs, after = jobs + [_from_texts(job["ad"]) for job in page["jobs"]], page["next"]
+            if why := page["incomplete"]:  # an old client would take the list for whole
+                message = f"finished jobs may be missing: {why}; try condor_history"
+                raise QmfError("history-incomplete", message, "failed")
+            jobs += [_from_texts(job["ad"]) for job in page["jobs"]]
+            after = page["next"]
             if len(jobs) > _MAX_SUMMARIES:
                 message = f"it has over {_MAX_SUMMARIES:,} jobs; use the job server's QueryJobs"
                 raise QmfError("bad-result", message, "failed")
