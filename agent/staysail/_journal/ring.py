@@ -100,7 +100,8 @@ class Ring:
 
     def append(self, payload: bytes) -> bool | None:
         """False if the ring is full, which uses up a number. None if it is sealed."""
-        size = len(payload) + _OVERHEAD
+        length = len(payload)
+        size = length + _OVERHEAD
         capacity, ring, words = self.capacity, self._map, self._words
         while True:
             old, head = self.number, self.head
@@ -115,7 +116,7 @@ class Ring:
             if end > self._limit:
                 return self.skip()
             checksum = _crc32(payload, self._seed + new + (new >> 32))
-            record = _pack((size - _OVERHEAD) << 8 | MARKER, checksum, new) + payload
+            record = _pack(length * 256 + MARKER, checksum, new) + payload
             at += DATA_AT
             where = slice(at, at + size)
             if self.number == old and self.head == head and end <= self._limit: ring[where] = record; self.head = end; self.number = words[NUMBER] = words[NUMBER_AGAIN] = new; return True  # fmt: skip

@@ -79,7 +79,8 @@ class Recorder:
     def emit(self, event: Event, as_severity: str | None = None) -> bool | None:
         """False if the event was dropped. None if the ring is sealed."""
         try:
-            name, severity, convert = self._plans.get(type(event)) or self._plan(type(event))
+            cls, plans = type(event), self._plans
+            name, severity, convert = plans[cls] if cls in plans else self._plan(cls)
             if as_severity is not None:
                 severity = severity_number(as_severity)
             payload = pack((name, severity, time_ns(), convert(event.__dict__)))
