@@ -78,7 +78,8 @@ class Daemon:
         """Compute with no system call, emit on schedule, and account for the time."""
         emit, clock = self.agent.emit, time.perf_counter
         steps = emitted = backlog = 0
-        lost = longest = 0.0
+        lost = emitting = longest = 0.0
+        elsewhere = time.process_time() - time.thread_time()
         began = before = due = clock()
         while before < began + seconds:
             total = 0
@@ -94,7 +95,7 @@ class Daemon:
                 due += 1 / rate
                 emitted += emit(JobDone(job="7.0", attempt=1, seconds=0.5, ok=True))
                 before = clock()
-                lost += before - now
+                emitting += before - now
                 longest = max(longest, before - now)
         elapsed = clock() - began
         if run := self.agent._run:
@@ -102,7 +103,9 @@ class Daemon:
             backlog = journal.ring.number - journal.holdings.own.sent
         return {
             "speed": steps / elapsed,
-            "lost": lost / elapsed,
+            "lost": (lost + emitting) / elapsed,
+            "emitting": emitting / elapsed,
+            "elsewhere": (time.process_time() - time.thread_time() - elsewhere) / elapsed,
             "longest": longest,
             "emitted": emitted,
             "backlog": backlog,

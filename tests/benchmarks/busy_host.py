@@ -16,8 +16,8 @@ from support.brokers import short_folder
 from support.rabbitmq import RabbitMQ
 
 RATE = 1000
-PAIRS, SECONDS = 12, 1.0
-LONG_SECONDS = 12
+PAIRS, SECONDS = 5, 3.0
+LONG_SECONDS = 10
 
 
 def _calls(host, console) -> list[float]:
@@ -49,10 +49,14 @@ def run() -> Iterator[Figure]:
         calls = _calls(host, console)
         long = host.answer()
 
-    lost = median(ours["lost"] - theirs["lost"] for ours, theirs in pairs)
+    def added(what: str) -> float:
+        return 100 * median(ours[what] - theirs[what] for ours, theirs in pairs)
+
     slower = median(1 - ours["speed"] / theirs["speed"] for ours, theirs in pairs)
     ours, theirs = zip(*pairs, strict=True)
-    yield Figure("Time lost to the agent", 100 * lost, "%", at_most=3)
+    yield Figure("Time lost to the agent", added("lost"), "%", at_most=3)
+    yield Figure("  inside emit()", added("emitting"), "%")
+    yield Figure("  CPU of the agent's threads", added("elsewhere"), "% core")
     yield Figure("  less work done", 100 * slower, "%")
     pause = max(each["longest"] for each in (*ours, long))
     yield Figure("Longest pause", 1000 * pause, "ms", at_most=10)
