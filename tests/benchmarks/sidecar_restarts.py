@@ -8,7 +8,7 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from statistics import median
+from statistics import median, mode
 
 import psutil
 
@@ -31,12 +31,12 @@ restart_max_delay = "1ms"
 
 
 def _descriptors(process: psutil.Process) -> int:
-    """The least of several looks, since the journal and /proc are open now and then."""
+    """The usual count: files are open now and then, and a new run's pidfd comes a little late."""
     counts = []
-    for _ in range(20):
+    for _ in range(60):
         counts.append(process.num_fds())
         time.sleep(0.05)
-    return min(counts)
+    return mode(counts)
 
 
 def run() -> Iterator[Figure]:

@@ -1,6 +1,7 @@
 """What the journal keeps through crashes, damage and a bad disk. All with real processes."""
 
 import contextlib
+import fcntl
 import os
 import re
 import shutil
@@ -26,9 +27,7 @@ END = -1
 
 @pytest.fixture
 def state(tmp_path):
-    yield tmp_path / "state"
-    for ring in rings(tmp_path / "state"):
-        ring.unlink()
+    return tmp_path / "state"
 
 
 def rings(state, name="worker"):
@@ -219,13 +218,13 @@ def test_a_journal_damaged_anywhere_opens_and_every_sound_record_arrives(
 
     for seed in range(25):
         rng = Random(seed)
-        shutil.rmtree(state)
-        shutil.copytree(original, state)
+        # A new folder, as the last round's ring may yet be moved into the old one.
+        state = shutil.copytree(original, original.with_name(f"state{seed}"))
         for name in rng.sample(files, 3):
             damage(state / name, rng)
         left = {name: (state / name).read_bytes() for name in files}
         expected = {n for n, (name, raw) in homes.items() if raw in left[name]}
-        with hub_site.agent(**options) as agent:
+        with hub_site.agent(**options | {"state_dir": state}) as agent:
             agent.emit(Tick(n=END))
             ticks, gaps = history(console, END)
         ticks.pop()
@@ -447,3 +446,15 @@ def test_the_default_folder_follows_systemd_then_xdg(
         monkeypatch.setenv(name, value.format(tmp_path))
     hub_site.agent()
     assert (tmp_path / expected / "worker/1/run").exists()
+
+
+def test_a_ring_that_a_slow_sweep_holds_is_still_read(hub_site, state):
+    with Daemon(state_dir=state) as daemon:
+        stalled = stall(state)
+        daemon.do(emit_ticks(0, 100))
+        [ring] = rings(state)
+        held = ring.open("rb")
+    stalled.unlink()
+    with held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert restart_and_read(hub_site, state) == (list(range(100)), [])

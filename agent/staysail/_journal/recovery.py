@@ -120,19 +120,26 @@ class Recovery:
         return any(os.path.isdir(os.path.join(self._folder, str(n), stream)) for n in slots)
 
     def _lock_rings(self, streams: list[str], closer: contextlib.ExitStack) -> dict[str, RingFile]:
+        """One that stays locked is read all the same: its writer gave up the slot that we have."""
         rings: dict[str, RingFile] = {}
         give_up = time.monotonic() + _RING_WAIT
         while True:
+            late, moved = time.monotonic() > give_up, False
             paths = ring_paths(self._folder)
             wanted = [stream for stream in streams if stream in paths and stream not in rings]
             for stream in wanted:
-                with contextlib.suppress(FileNotFoundError, PermissionError):
+                try:
                     ring = RingFile(paths[stream])
-                    if ring.lock():
+                except FileNotFoundError:
+                    moved = True  # it has just been moved, so look again
+                except PermissionError:
+                    continue
+                else:
+                    if ring.lock() or late:
                         rings[stream] = closer.enter_context(contextlib.closing(ring))
                     else:
                         ring.close()
-            if all(stream in rings for stream in wanted) or time.monotonic() > give_up:
+            if all(stream in rings for stream in wanted) or (late and not moved):
                 return rings
             time.sleep(0.01)  # a sweep is moving it just now
 

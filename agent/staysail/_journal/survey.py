@@ -139,7 +139,10 @@ def _survey_name(name: str, folder: str) -> list[SlotReport]:
     reports = [_survey_slot(name, folder, number, rings) for number in slot_numbers(folder)]
     reports = reports or [SlotReport(name, folder)]
     for stream, path in rings.items():
-        with contextlib.suppress(OSError, ProtocolError, NewerFormatError), opened_ring(path) as file:
+        with (
+            contextlib.suppress(OSError, ProtocolError, NewerFormatError),
+            opened_ring(path) as file,
+        ):
             if file and os.path.samefile(str(file.label().get("folder", "")), folder):
                 _add_stray(reports, folder, stream, file)
     aside = sorted(entry for entry in os.listdir(folder) if entry.startswith("newer-"))

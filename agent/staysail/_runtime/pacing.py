@@ -38,7 +38,7 @@ async def keep_collecting(
         head = ring.head
         quiet = 0.0 if collect() else quiet + nap
         if quiet < _QUIET:
-            nap = min(max(2 * nap, _FIRST_NAP), longest)
+            nap = _FIRST_NAP if recorder.prompt else min(max(2 * nap, _FIRST_NAP), longest)
             recorder.wake_at, recorder.asleep = head + int(ring.capacity * _BURST), True
             with trio.move_on_after(nap):
                 await woken.wait()

@@ -67,6 +67,8 @@ class Recorder:
     ) -> None:
         self.ring = ring
         self.asleep, self.wake_at = False, 0
+        #: Keeps naps short, where there is no host to spare.
+        self.prompt = False
         self._registry, self._losses, self._wake = registry, losses, wake
         self._max_bytes = min(MAX_VALUE_BYTES, ring.capacity // 4)
         self._plans: dict[type, _Plan] = {}

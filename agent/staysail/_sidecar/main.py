@@ -72,6 +72,8 @@ class _Sidecar:
         self._enabled = not disabled()
         self._watch: RunningPlugin | None = None
         self.agent = Agent(config.agent if self._enabled else None, HostLoop().submit)
+        if recorder := self.agent._recorder:
+            recorder.prompt = True
         self.agent.declare(StopSignal, Reloaded)
         self._supervisor = config.command and Supervisor(
             self.agent, config.command, inherited, self._tree, output, self._systemd

@@ -16,7 +16,7 @@ SCHEDULING = (
 )
 
 
-class LiveThresholds(Thresholds):
+class LiveThresholds(Thresholds, frozen=True):
     #: How long a daemon may be blocked or stopped.
     stuck_after: Seconds = Seconds(20)
     #: Between comparisons with the other schedds.
