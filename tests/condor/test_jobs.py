@@ -159,7 +159,8 @@ def test_the_mirror_agrees_with_a_real_schedd_and_outlives_it(pool, hub_site):
         eventually(lambda: ads()[f"{number}.1"].get("Mark"), PATIENCE)
         assert disagreements(ads(), pool.jobs()) == []
         pool.run("condor_rm", number)
-        events = until(stream, lambda e: e.values["id"] != job and e.values["status"] is None)
+        last = f"{number}.1", None  # an earlier test's jobs may still be leaving the pool
+        events = until(stream, lambda e: (e.values["id"], e.values["status"]) == last)
     steps = {
         id: [e.values["status"] for e in events if e.values["id"] == id]
         for id in (job, f"{number}.1")

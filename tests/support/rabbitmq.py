@@ -28,7 +28,7 @@ __all__ = ["RabbitMQ", "Unavailable", "locate"]
 
 _HOST = "127.0.0.1"
 _NODE = "rabbit@localhost"
-_TIMEOUT = 60.0
+_TIMEOUT = 100.0
 _ADMIN = '<<"tests">>'  # The name that the node's log gives to whoever made a change.
 
 _CONFIG = """\
