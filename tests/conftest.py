@@ -47,9 +47,11 @@ class _Errors(logging.Handler):
 def _no_logged_errors(request: pytest.FixtureRequest) -> Iterator[None]:
     """An error that production would only log fails the test."""
     logger, errors = logging.getLogger("staysail"), _Errors()
+    level, handlers = logger.level, logger.handlers[:]
     logger.addHandler(errors)
     yield
-    logger.removeHandler(errors)
+    logger.setLevel(level)  # a subcommand that a test runs in this process sets up logging
+    logger.handlers[:] = handlers
     if errors.seen and not request.node.get_closest_marker("logs_errors"):
         pytest.fail("errors were logged:\n" + "\n".join(errors.seen), pytrace=False)
 

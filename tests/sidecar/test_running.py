@@ -103,8 +103,10 @@ def test_the_command_starts_clean_and_without_what_is_ours(hub_site):
                    env=secrets, before=before)  # fmt: skip
 
     assert side.status == 1  # cat's, for the odd name
-    for expected in (f"SigBlk:\t{0:016}", f"SigIgn:\t{0:016}", "KEPT=yes", "STAYSAIL_SOCKET=/"):
+    for expected in (f"SigBlk:\t{0:016}", "KEPT=yes", "STAYSAIL_SOCKET=/"):
         assert expected in side.output
+    ignored = int(side.output.partition("SigIgn:")[2].split()[0], 16)
+    assert ignored & ~(3 << 31) == 0  # under make, glibc leaves its own 32 and 33 ignored
     for unwanted in ("s3cret", "STAYSAIL_NAME", "LC_CTYPE"):
         assert unwanted not in side.output
 

@@ -39,10 +39,11 @@ class Remains(NamedTuple):
 def ring_paths(folder: str) -> dict[str, str]:
     """The rings of one name's state folder, live or dead, by stream."""
     found = {}
-    for place in (ring.SHARED_MEMORY, folder):
+    # One that is in the folder belongs to it, even if the folder had another path then.
+    for place, prefix in ((ring.SHARED_MEMORY, ring_prefix(folder)), (folder, ring_prefix())):
         with contextlib.suppress(OSError):
             for name in os.listdir(place):
-                if name.startswith(ring_prefix(folder)) and (match := _NAME.fullmatch(name)):
+                if name.startswith(prefix) and (match := _NAME.fullmatch(name)):
                     found[match[1]] = os.path.join(place, name)
     return found
 
