@@ -1,6 +1,7 @@
 """``staysail hub``: the embedded broker."""
 
-import signal
+import contextlib
+from collections.abc import AsyncIterator, Iterable
 
 import click
 import trio
@@ -8,7 +9,8 @@ import trio
 from .._amqp.url import UNIX, parse_brokers
 from .._errors import ConfigError
 from .._hub import open_hub
-from . import options, output
+from . import options
+from .serving import serve
 
 
 def _addresses(urls: str) -> list[str]:
@@ -20,15 +22,10 @@ def _addresses(urls: str) -> list[str]:
     return [each.path if each.scheme == UNIX else each.place.split("://")[1] for each in brokers]
 
 
-async def _serve(addresses: list[str], as_json: bool) -> None:
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with open_hub(addresses) as running:
-            for url in running.urls:
-                if as_json:
-                    output.json_line({"url": url})
-                else:
-                    output.line(f"listening on {url}")
-            await anext(signals)
+@contextlib.asynccontextmanager
+async def _urls_of_hub(addresses: list[str]) -> AsyncIterator[Iterable[str]]:
+    async with open_hub(addresses) as running:
+        yield running.urls
 
 
 @click.command()
@@ -47,4 +44,4 @@ def hub(listen: tuple[str, ...], broker: str | None, as_json: bool) -> None:
     when they are given no broker. TCP clients are anonymous.
     """
     addresses = list(listen) or (_addresses(broker) if broker else [])
-    trio.run(_serve, addresses, as_json)
+    trio.run(serve, _urls_of_hub(addresses), "listening", as_json)

@@ -1,9 +1,7 @@
 """``staysail web``: the web console."""
 
-import contextlib
 import hashlib
 import os
-import signal
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,8 +12,9 @@ from .._errors import ConfigError
 from .._runtime.options import default_state_dir, link_settings
 from .._schema.text import parse_size
 from .._web.access import TOKEN_VARIABLE, Access, host_name, read_token
-from . import options, output
+from . import options
 from .connection import roster_of
+from .serving import serve
 
 _EXTRA = ("hypercorn", "jinja2", "prometheus_client", "starlette")
 
@@ -49,17 +48,6 @@ def _default_history(broker: str | None) -> str:
     places = " ".join(sorted(each.place for each in link_settings(broker, {}).brokers))
     # No agent's name begins with a dot, so this cannot be mistaken for one's folder.
     return os.path.join(state_dir, ".web", hashlib.sha256(places.encode()).hexdigest()[:16])
-
-
-async def _serve(opening: contextlib.AbstractAsyncContextManager[list[str]], as_json: bool) -> None:
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with opening as urls:
-            for url in urls:
-                if as_json:
-                    output.json_line({"url": url})
-                else:
-                    output.line(f"serving on {url}")
-            await anext(signals)
 
 
 @click.command()
@@ -144,4 +132,4 @@ def web(
     roster_of(broker)  # for its check of --broker
     folder = history or _default_history(broker)
     settings = Settings(**{name: value for name, value in limits.items() if value is not None})
-    trio.run(_serve, open_web(listen, access, broker, folder, settings), as_json)
+    trio.run(serve, open_web(listen, access, broker, folder, settings), "serving", as_json)
