@@ -23,7 +23,7 @@ from benchmarks._fleet import Fleet
 from staysail.testing import Hub
 from support.brokers import short_folder
 
-AGENTS, OBJECTS, EVENTS = 1000, 100, 1_000_000
+AGENTS, OBJECTS, EVENTS, BACKLOG = 1000, 100, 1_000_000, 500_000
 QUEUES = "/objects?schema=bench.queue"
 PAGES = {
     "fleet": "/",
@@ -65,6 +65,14 @@ class _Server:
                 raise TimeoutError(f"{name} is {found}, and not {least}")
             time.sleep(1)
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._process.suspend()
+        try:
+            yield
+        finally:
+            self._process.resume()
+
     def clocks(self) -> tuple[float, float]:
         return time.monotonic(), sum(self._process.cpu_times()[:2])
 
@@ -97,6 +105,13 @@ def run() -> Iterator[Figure]:
         wall, cpu = server.since(before)
         yield Figure("events recorded, emitting included", EVENTS / wall, "/s", at_least=20_000)
         yield Figure("  for each second of the server's CPU", EVENTS / cpu, "/s", at_least=20_000)
+
+        # Above, the fleet's own work on the same cores sets the pace. Here it has been done.
+        with server.paused():
+            stored = EVENTS + fleet.emit(BACKLOG)
+        before = server.clocks()
+        server.await_number("status", "events_stored", stored)
+        yield Figure("  from a backlog", BACKLOG / server.since(before)[0], "/s", at_least=20_000)
 
         for name, path in PAGES.items():
             wall, cpu = server.cost(path)
