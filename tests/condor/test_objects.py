@@ -27,7 +27,7 @@ def test_every_kind_of_object_has_the_daemons_own_values(hub_site, pool):
     assert (busy["state"], busy["remote_owner"]) == ("Claimed", f"{USER}@localhost")
     assert (busy["cpus"], busy["memory"], busy["total_slots"]) == (1, 1024, 4)
     assert busy["start"] == "true" and "START" in busy["requirements"]
-    assert sorted(slot["slot_id"] for slot in operator.get("slot")) == [1, 2, 3, 4]
+    eventually(lambda: sorted(slot["slot_id"] for slot in operator.get("slot")) == [1, 2, 3, 4])
 
     eventually(lambda: operator.one("scheduler")["total_running_jobs"] == 1)
     scheduler = operator.one("scheduler")
@@ -42,6 +42,8 @@ def test_every_kind_of_object_has_the_daemons_own_values(hub_site, pool):
     eventually(lambda: operator.one("collector")["hosts_total"] == 4)
     assert operator.one("master")["daemons"]["STARTD"] == "running"
     for kind in ("master", "collector", "negotiator", "scheduler"):
+        # An object comes from its process, and a new master sends its first ad seconds later.
+        eventually(lambda: operator.one(kind)["condor_version"])  # noqa: B023
         values = operator.one(kind)
         assert values["pid"] == pool.pid("schedd" if kind == "scheduler" else kind)
         assert (values["state"], values["pool"]) == ("running", f"127.0.0.1:{pool.port}")
