@@ -27,7 +27,6 @@ from support.rabbitmq_install import Unavailable, erlang_programs, locate
 __all__ = ["RabbitMQ", "Unavailable", "locate"]
 
 _HOST = "127.0.0.1"
-_NODE = "rabbit@localhost"
 _TIMEOUT = 100.0
 _ADMIN = '<<"tests">>'  # The name that the node's log gives to whoever made a change.
 
@@ -60,7 +59,8 @@ class RabbitMQ:
     node is down. The TLS certificate is for 127.0.0.1 alone, signed by `ca_file`.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, name: str = "rabbit@localhost") -> None:
+        self.name = name
         self._scripts = locate()
         self._path = os.pathsep.join(
             [str(erlang_programs(self._scripts)), os.environ.get("PATH", os.defpath)]
@@ -194,7 +194,7 @@ class RabbitMQ:
 
     def ctl(self, *args: str) -> str:
         """Run rabbitmqctl and return its output. It is far slower than the calls below."""
-        return self._run([self._scripts / "rabbitmqctl", "--node", _NODE, "--quiet", *args])
+        return self._run([self._scripts / "rabbitmqctl", "--node", self.name, "--quiet", *args])
 
     def queues(self, vhost: str = "/") -> list[str]:
         """Return the names of all queues in *vhost*, sorted."""
@@ -313,7 +313,7 @@ class RabbitMQ:
             "LANG": "C.UTF-8",
             "ERL_AFLAGS": _ERLANG_FLAGS,
             "ERL_EPMD_PORT": str(self._epmd_port),
-            "RABBITMQ_NODENAME": _NODE,
+            "RABBITMQ_NODENAME": self.name,
             "RABBITMQ_CONF_ENV_FILE": str(self.folder / "rabbitmq-env.conf"),
             "RABBITMQ_CONFIG_FILE": str(self.folder / "rabbitmq.conf"),
             "RABBITMQ_ADVANCED_CONFIG_FILE": str(self.folder / "advanced.config"),
@@ -328,18 +328,20 @@ class RabbitMQ:
             "RABBITMQ_ALLOW_INPUT": "true",
         }
 
-    def _boot(self, group: ProcessGroup) -> None:
-        env = self._environment()
+    def _start_epmd(self, group: ProcessGroup) -> None:
         epmd = ["epmd", "-address", _HOST, "-port", str(self._epmd_port)]
-        group.spawn(epmd, env=env, log=self._console)
+        group.spawn(epmd, env=self._environment(), log=self._console)
         self._wait("start epmd", lambda: _listening(self._epmd_port))
 
+    def _boot(self, group: ProcessGroup) -> None:
+        self._start_epmd(group)
         # Given a name here, RabbitMQ skips its own search for epmd and its trial of the
         # distribution port, which listens on every interface.
         port = str(self._distribution_port)
-        server: list[str | Path] = [self._scripts / "rabbitmq-server", "-noinput", "-sname", _NODE]
+        server: list[str | Path] = [self._scripts / "rabbitmq-server", "-noinput"]
+        server += ["-sname", self.name]
         server += ["-kernel", "inet_dist_listen_min", port, "-kernel", "inet_dist_listen_max", port]
-        self._beam = group.spawn(server, env=env, log=self._console)
+        self._beam = group.spawn(server, env=self._environment(), log=self._console)
         self._wait("listen", lambda: _listening(self.port) and _listening(self.tls_port))
         self._wait("finish booting", lambda: self._evaluate("rabbit:is_booted()"))
 
