@@ -1,69 +1,45 @@
 """A client's connection: publishing to a topic exchange, and queues bound to it.
 
 Everything is sent unsettled. Under a broker's memory or disk alarm the idle frames and the credit
-look healthy and nothing moves, so only a deadline on settlement notices.
+look healthy and nothing moves, so only a deadline on settlement notices. In a cluster, though, a
+message also stays unsettled while any of its subscribers is on a frozen node, and to reconnect
+would cure nothing. A probe that is routed to no queue tells the two apart.
 """
 
 import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import trio
 
 from .._errors import LinkError, ProtocolError
+from .._protocol import keys
 from .._protocol.keys import EXCHANGE
 from .._protocol.packing import MAX_MESSAGE_BYTES
 from . import codec
 from .engine import Condition, Engine, Link, Outcome
-from .pump import Pump
+from .inbox import Inbox, Incoming, declaration
+from .lanes import Lanes, OnOutcome, Sent
+from .pump import Bell, Pump
+
+__all__ = ["MAX_OUTBOX_BYTES", "MIN_IDLE", "Connection", "Inbox", "Incoming", "OnOutcome"]
 
 #: Bulk traffic waits while this much is unsettled, so an urgent message is never far back.
 WINDOW_BYTES = 1024 * 1024
 MAX_OUTBOX_BYTES = 16 * 1024 * 1024
 #: RabbitMQ refuses a client that asks for more than one frame a second, which is half of this.
 MIN_IDLE = 2.0
+#: A message that is unsettled for this long makes us ask whether our own node is the one cut off.
+#: By then the rest of a cluster has elected new leaders.
+OVERDUE = 30.0
+_PROBE_AFTER = 0.25
 _CREDIT = 256
 _MANAGEMENT = "/management"
 _MIN_MANAGEMENT_WAIT = 10.0
 # RabbitMQ gives no reason when it refuses a virtual host. It is silent for 3 s, and hangs up.
 _SILENT_REFUSAL = 2.5
-
-OnOutcome = Callable[[Outcome], None]
-
-
-class Incoming(NamedTuple):
-    user: str
-    body: bytes
-    #: Lets the broker forget a message of a durable queue.
-    acknowledge: Callable[[], None]
-
-
-class _Outgoing(NamedTuple):
-    size: int
-    on_outcome: OnOutcome | None
-
-
-class Inbox:
-    """A queue that we receive from. While it is paused, messages wait on the broker."""
-
-    def __init__(self, connection: "Connection", name: str, credit: int) -> None:
-        self._connection, self._credit = connection, credit
-        self.paused = False
-        self.name = name
-        self.link: Link | None = None
-        self.waiting = 0  # what the queue held when we attached
-
-    def pause(self, paused: bool) -> None:
-        if paused != self.paused:
-            self.paused = paused
-            self.top_up()
-            self._connection.wake()
-
-    def top_up(self) -> None:
-        if self.link and not self.paused and (credit := self.link.credit) <= self._credit // 2:
-            self.link.flow(self._credit - credit)
 
 
 class Connection:
@@ -93,12 +69,20 @@ class Connection:
             self, container=container, idle=idle, max_message_bytes=MAX_MESSAGE_BYTES + 65536
         )
         self._pump = Pump(
-            stream, self._engine, idle=idle, fill=self._fill, stalled_since=self._stalled_since
+            stream,
+            self._engine,
+            idle=idle,
+            fill=self._fill,
+            stalled_since=self._stalled_since,
+            check=self._check,
         )
         self._changed = trio.lowlevel.ParkingLot()
-        self._outbox: deque[tuple[bytes, _Outgoing]] = deque()
+        self._outbox: deque[tuple[bytes, OnOutcome | None]] = deque()
+        self._lanes = Lanes(self._engine)
         self._unsettled_bytes = 0
         self._stalled: float | None = None
+        self._probing, self._overdue = False, Bell()
+        self._first_binding: object = None
         self._heads: dict[tuple[str, bool], bytes] = {}
         self._inboxes: dict[Link, tuple[Inbox, Callable[[Incoming], None]]] = {}
         self._responses: dict[Any, codec.Envelope | None] = {}
@@ -107,7 +91,7 @@ class Connection:
         self._attach()
 
     def _attach(self) -> None:
-        self._sender = self._engine.attach("publish", "", sender=True, settled=False)
+        self._sender = self._lanes.add()
         self._requests, self._replies = (
             self._engine.attach("management", _MANAGEMENT, sender=sender, settled=True, paired=True)
             for sender in (True, False)
@@ -119,7 +103,10 @@ class Connection:
 
         async def working() -> None:
             try:
-                await work(self)
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._leave_a_minority)
+                    await work(self)
+                    nursery.cancel_scope.cancel()
             except* LinkError as group:
                 self.fail(_first(group))
             else:
@@ -167,7 +154,7 @@ class Connection:
             address = f"/exchanges/{EXCHANGE}/{quote(key, safe='')}"
             self._heads[key, durable] = codec.head(address, self.user, durable=durable)
         message = codec.with_data(self._heads[key, durable], body)
-        self._outbox.append((message, _Outgoing(len(message), on_outcome)))
+        self._outbox.append((message, on_outcome))
         self._unsettled_bytes += len(message)
         if self._stalled is None:
             self._stalled = trio.current_time()
@@ -180,6 +167,13 @@ class Connection:
     async def settled(self) -> None:
         """Wait until the broker has settled all that was published."""
         await self._until(lambda: not self._unsettled_bytes)
+
+    async def taken(self) -> None:
+        """Like ``settled``, but without waiting for a subscriber on a frozen node."""
+        with trio.move_on_after(_PROBE_AFTER):
+            await self.settled()
+        self._probe()
+        await (self._until(lambda: not self._probing) if self._probing else self.settled())
 
     async def subscribe(
         self,
@@ -195,16 +189,10 @@ class Connection:
 
         It ends with the connection, unless ``keep_for`` gives the seconds that it may go unused.
         """
-        arguments = {"x-max-length-bytes": max_bytes}
-        if keep_for:
-            arguments["x-expires"] = int(keep_for * 1000)
         path = f"/queues/{quote(queue, safe='')}"
-        # The type is named because a virtual host's default may be one that cannot be exclusive.
-        body: dict[str, object] = {"durable": bool(keep_for), "exclusive": not keep_for}
-        body |= {"auto_delete": not keep_for, "arguments": arguments | {"x-queue-type": "classic"}}
         inbox = Inbox(self, queue, credit)
         try:
-            await self._set_up(inbox, path, body, bindings)
+            await self._set_up(inbox, path, declaration(max_bytes, keep_for), bindings)
             name = f"receive-{next(self._numbers)}"
             link = inbox.link = self._engine.attach(name, path, sender=False, settled=not keep_for)
             self._inboxes[link] = inbox, receive
@@ -225,7 +213,8 @@ class Connection:
             inbox.waiting = declared["message_count"]
         for key in bindings:
             binding = {"source": EXCHANGE, "destination_queue": inbox.name, "binding_key": key}
-            await self._manage("POST", "/bindings", binding | {"arguments": {}})
+            await self._manage("POST", "/bindings", body := binding | {"arguments": {}})
+            self._first_binding = self._first_binding or body
 
     def unsubscribe(self, inbox: Inbox) -> None:
         if inbox.link:
@@ -260,7 +249,7 @@ class Connection:
         if response is None:
             raise LinkError(
                 f"it did not answer {verb} {path} in {patience:g} s; "
-                "look for a memory or disk alarm"
+                "look for a memory or disk alarm, or for cluster nodes that are down"
             )
         if not response.subject.startswith("2"):
             words = self._scrub(f"{response.subject} {response.value}")
@@ -272,10 +261,32 @@ class Connection:
     def _stalled_since(self) -> float | None:
         return self._stalled
 
+    def _check(self, now: float) -> None:
+        if self._stalled is not None and self._stalled + self._idle / 2 <= now:
+            self._probe()
+        if self._lanes.waiting_since() + OVERDUE <= now:
+            self._overdue.ring()
+
+    def _probe(self) -> None:
+        def answered(_: Outcome) -> None:
+            self._probing = False
+
+        if self._stalled is not None and not self._probing:
+            nobody = keys.key(keys.REPLY, "probe", self.user)
+            self._probing = self.publish(nobody, b"", on_outcome=answered)
+
+    async def _leave_a_minority(self) -> None:
+        """A node that has lost the others answers probes too, but can bind nothing."""
+        while True:
+            await self._overdue.wait()
+            if self._first_binding:
+                await self._manage("POST", "/bindings", self._first_binding)
+            await trio.sleep(OVERDUE)
+            self._overdue = Bell()
+
     def _fill(self) -> None:
-        # Proton would queue without limit, whatever the credit.
-        while self._outbox and self._sender.credit > 0:
-            self._sender.send(*self._outbox.popleft())
+        while self._outbox and self._lanes.send(*self._outbox[0], trio.current_time()):
+            self._outbox.popleft()
         self._changed.unpark_all()
 
     def _no_vhost(self, evidence: str) -> LinkError:
@@ -316,7 +327,8 @@ class Connection:
             # A deleted queue looks like this. Connecting afresh rebuilds everything.
             self._ended(f"our link to {link.address or 'its exchanges'}", condition)
 
-    def on_outcome(self, link: Link, token: _Outgoing, outcome: Outcome) -> None:
+    def on_outcome(self, link: Link, token: Sent, outcome: Outcome) -> None:
+        self._lanes.settled(link, token)
         self._unsettled_bytes -= token.size
         self._stalled = trio.current_time() if self._unsettled_bytes else None
         if token.on_outcome:

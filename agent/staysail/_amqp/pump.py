@@ -37,6 +37,7 @@ class Pump:
 
     Because it is not called while a write is stuck, a peer that stops reading cannot make the
     engine grow. ``stalled_since`` gives the start of the current wait for the peer's progress.
+    ``check`` is given the time at least twice in ``idle``, and when such a wait is half over.
     ``idle`` applies once the peer has opened; until then the caller keeps a deadline of its own.
     """
 
@@ -48,9 +49,10 @@ class Pump:
         idle: float,
         fill: Callable[[], None],
         stalled_since: Callable[[], float | None] = lambda: None,
+        check: Callable[[float], None] = lambda now: None,
     ) -> None:
         self._stream, self._engine, self._idle = stream, engine, idle
-        self._fill, self._stalled_since = fill, stalled_since
+        self._fill, self._stalled_since, self._check = fill, stalled_since, check
         self._writable = Bell()
         self._scope = trio.CancelScope()
         self._opened = trio.Event()
@@ -131,7 +133,9 @@ class Pump:
             deadline = min(self._last_read, now if stalled is None else stalled) + self._idle
             if now < deadline:
                 suspected = False
-                due = self._engine.tick(now)
+                self._check(now)
+                halfway = now if stalled is None or stalled + self._idle / 2 <= now else stalled
+                due = min(self._engine.tick(now), halfway + self._idle / 2)
                 self.wake()
                 await trio.sleep_until(max(now + 0.01, min(due, deadline)))
             elif not suspected:
@@ -142,5 +146,6 @@ class Pump:
                 raise LinkError(f"nothing was heard for {self._idle:g} s; it is frozen or cut off")
             else:
                 raise LinkError(
-                    f"it took no message for {self._idle:g} s; look for a memory or disk alarm"
+                    f"it took no message for {self._idle:g} s; look for a memory or disk alarm, "
+                    "or a frozen node in its cluster"
                 )

@@ -276,7 +276,7 @@ class Session:
         await connection.subscribe(queue, bindings, self._receive, max_bytes=QUEUE_BYTES)
         echo = functools.partial(self._echo, connection, own_key)
         echo()
-        await connection.settled()
+        await connection.taken()
         began = self._last_news = trio.current_time()
         self.connection = connection
         self.directory.connected(began)
