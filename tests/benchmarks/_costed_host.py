@@ -1,6 +1,7 @@
 """The daemon whose costs are measured. ``_programs`` drives it."""
 
 import os
+import sys
 import time
 
 import staysail
@@ -62,6 +63,7 @@ class Daemon:
 
     def pour(self, count: int, values: dict) -> float:
         """Emit at full speed. Returns when that began."""
+        values = {sys.intern(name): value for name, value in values.items()}  # as keywords are
         fields = {name: type(value) for name, value in values.items()}
         kind = staysail.make_class(staysail.Event, f"bench.of_{len(fields)}", fields=fields)
         emit, burst = self.agent.emit, BURST_BYTES // (len(repr(values)) + 48)

@@ -16,6 +16,7 @@ import pytest
 import staysail
 from staysail._journal import formats
 from staysail._journal.ring import ring_prefix
+from staysail._journal.survey import survey
 from support.acme import Tick
 from support.daemons import NO_BROKER, Daemon
 from support.site import health
@@ -92,6 +93,26 @@ def test_a_tight_loop_with_the_broker_down_loses_nothing(site, state):
     with Daemon(state_dir=state) as daemon:
         assert daemon.do(emit_ticks(0, 100_000)) == 100_000
     assert restart_and_read(site, state) == (list(range(100_000)), [])
+
+
+def test_a_long_run_reaches_the_disk_while_it_lasts(hub_site, state):
+    def on_disk():
+        return sum(stream.records for slot in survey(str(state)) for stream in slot.streams)
+
+    with Daemon(state_dir=state, before="import time") as daemon:
+        daemon.send("for n in range(10**6): agent.emit(Tick(n=n)); time.sleep(0.005)")
+        eventually(lambda: on_disk() > 400)
+    for ring in rings(state):
+        ring.unlink()
+    ticks, gaps = restart_and_read(hub_site, state)
+    assert ticks[:400] == list(range(400))
+    assert [gap.count for gap in gaps] == [None]
+
+
+def test_a_long_run_does_not_fill_the_ring_while_it_waits_for_a_sync(state):
+    with Daemon(state_dir=state, ring_bytes=65536, sync_interval=60, before="import time") as it:
+        steady = "result = sum(time.sleep(0.001) or agent.emit(Tick(n=n)) for n in range(3000))"
+        assert it.do(steady) == 3000
 
 
 def test_a_crash_loop_keeps_the_order_of_its_runs_and_leaves_no_ring(hub_site, state):
@@ -185,7 +206,7 @@ def damage(path, rng, start=0, stop=None):
 def records_in(path):
     """Found by their bytes, with no help from the journal's own reader."""
     data, found = path.read_bytes(), {}
-    for match in re.finditer(rb"\xc1(.)\0\0....(.{8})\x94\xa9acme", data, re.S):
+    for match in re.finditer(rb"\xc1(.)\0\0....(.{8})\x95\xa9acme", data, re.S):
         end = match.start() + 16 + match[1][0]
         found[int.from_bytes(match[2], "little") - 1] = data[match.start() : end]
     return found

@@ -26,13 +26,15 @@ class Rig:
         self.ring.trouble = trouble
         self.recorder = Recorder(self.ring, Registry(), Losses(Log()), self.wake)
         self.looks, self.delays, self.waiting, self.wakes = [], [], [], 0
+        self.in_runs = 0
         nursery.start_soon(keep_collecting, self.recorder, self.collect, self.bell, sync_interval)
 
     def wake(self):
         self.wakes += 1
         self.bell.ring()
 
-    def collect(self):
+    def collect(self, in_a_run):
+        self.in_runs += len(self.waiting) * in_a_run
         self.looks.append(now := trio.current_time())
         found, self.waiting = self.waiting, []
         self.delays += (now - emitted for emitted in found)
@@ -49,7 +51,7 @@ async def test_a_lone_event_is_collected_at_once_and_then_all_is_still(autojump_
     rig = Rig(nursery)
     await trio.sleep(1)
     await rig.emit(3, 60)
-    assert rig.delays == [0, 0, 0]
+    assert (rig.delays, rig.in_runs) == ([0, 0, 0], 0)
     assert all((look - 1) % 60 < 0.1 for look in rig.looks if look >= 1)
 
 
@@ -64,6 +66,8 @@ async def test_a_run_goes_in_few_batches(autojump_clock, nursery, sync_interval,
     assert (len(rig.delays), rig.wakes) == (1000, 1)
     assert 0.9 * longest < max(rig.delays) < 1.001 * longest
     assert len(rig.looks) < 3 / longest + 25
+    # Events in plain memory must never wait for a sync.
+    assert rig.in_runs == 0 if trouble else rig.in_runs > 950
 
 
 async def test_a_burst_cuts_a_nap_short(autojump_clock, nursery):

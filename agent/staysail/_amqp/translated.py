@@ -12,6 +12,7 @@ import trio
 
 from .._errors import InvalidValueError, LinkError, ProtocolError
 from .._protocol import keys
+from .._protocol.events import read_events
 from .._protocol.messages import VERSION
 from .._protocol.packing import MAX_MESSAGE_BYTES, pack, unpack
 from .._protocol.predicate import compile_test
@@ -138,6 +139,8 @@ class Translated(Connection):
             self._on_bad_message(error)
             done(False)
         else:
+            if message["type"] == "batch":
+                message["events"] = [e and list(e) for e in read_events(message.get("events", ()))]
             self._translator.take(message, done)
         return True
 

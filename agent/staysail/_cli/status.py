@@ -12,7 +12,7 @@ from .._runtime.options import default_state_dir
 from . import options, output, wording
 from .exits import Exit
 
-#: A running agent saves its state every 5 seconds.
+#: A running agent saves its state every 10 seconds.
 _OVERDUE = 30.0
 _STYLES = {"running": "bold green", "stopped": "bold", "crashed": "bold red"}
 

@@ -26,8 +26,9 @@ from .ring import Chunk, Ring
 from .store import Closed, Limits, Store, Trimmed
 
 STALLED = 2.0
-_RETRY = 1.0
-_UPKEEP = 5.0
+_RETRY, _REOPEN = 1.0, 5.0
+#: Adopting, trimming and saving. This is the largest part of what an idle agent costs.
+_UPKEEP = 10.0
 _SWEEP = 600.0
 _WRITE_BYTES = 1024 * 1024
 
@@ -58,7 +59,7 @@ class Journal:
         self._recovered = False
         self._written = 0
         self._work = trio.Event()
-        self._urgent = False
+        self._urgent = self._write_now = self._in_a_run = False
         self._error = "" if self._folder else "there is no state folder"
         self.synced = 0
         #: Whether ``adopt_now`` has yet to take effect.
@@ -85,8 +86,15 @@ class Journal:
     def failed(self) -> bool:
         return bool(self._error)
 
-    def collect(self) -> bool:
-        """Take note of new events. Returns whether there were any."""
+    def collect(self, in_a_run: bool = False) -> bool:
+        """Take note of new events. Returns whether there were any.
+
+        Each system call takes the GIL from a busy host. So during a long run, events wait in the
+        ring for the next sync while it has room to spare, and the ``run`` file waits for upkeep.
+        """
+        if self._in_a_run and not in_a_run:
+            self._work.set()
+        self._in_a_run = in_a_run
         number = self.ring.number  # read first: every record up to it is then below the head
         for chunk in self.ring.collect(self._chunk_bytes):
             self._chunks.append(chunk)
@@ -94,6 +102,7 @@ class Journal:
         fresh = number > self.holdings.own.last
         if fresh:
             self.holdings.update(self.ring.stream, last=number, touched=time.time_ns())
+            self._write_now |= not in_a_run or self._used > 1 / 16
             self._work.set()
         self._release()
         return fresh
@@ -117,10 +126,14 @@ class Journal:
         self.adopting = True
         self.hurry()
 
+    @property
+    def _used(self) -> float:
+        return (self.ring.head - self.ring.tail) / self.ring.capacity
+
     def _release(self) -> None:
         ring, sent = self.ring, self.holdings.own.sent
         while self._chunks:
-            oldest, used = self._chunks[0], (ring.head - ring.tail) / ring.capacity
+            oldest, used = self._chunks[0], self._used
             if oldest.last <= self._written:
                 keep = oldest.last > sent and used < 1 / 8  # saves a read from the disk
             else:
@@ -194,11 +207,16 @@ class Journal:
             changed, self._work = self._work.is_set(), trio.Event()
             try:
                 store = self._store if self._recovered and self._store else await self._open()
-                await self._write(store)
+                if self._write_now:
+                    self._write_now = False
+                    await self._write(store)
                 now = trio.current_time()
                 if now >= min(due, upkeep) or self._urgent:
+                    brief = self._in_a_run and not (self._urgent or self._error or now >= upkeep)
                     self._urgent, due = False, float("inf")
-                    await self._checkpoint(store, adopt=now >= upkeep or self.adopting)
+                    if now >= upkeep or self.adopting:
+                        await self._adopt(store)
+                    await self._checkpoint(store, brief=brief)
                     upkeep = now + _UPKEEP if now >= upkeep else upkeep
                     self._set_error("")
                 elif changed and due == float("inf"):
@@ -220,7 +238,7 @@ class Journal:
                     with contextlib.suppress(OSError):
                         await self._trim(self._store)  # it may be our old events that fill the disk
                 due = trio.current_time()
-                await trio.sleep(_RETRY if self._store else _UPKEEP)
+                await trio.sleep(_RETRY if self._store else _REOPEN)
                 continue
             with trio.move_on_at(min(due, upkeep)):
                 await self._work.wait()
@@ -253,8 +271,8 @@ class Journal:
             self.ready.set()
         return store
 
-    def _changes(self) -> tuple[list[Closed], dict[str, Any]]:
-        return self.holdings.take_changes(), self._observer.describe_run()
+    def _changes(self, *, brief: bool = False) -> tuple[list[Closed], dict[str, Any] | None]:
+        return self.holdings.take_changes(), None if brief else self._observer.describe_run()
 
     async def _write(self, store: Store) -> None:
         last = self.holdings.own.last
@@ -276,23 +294,24 @@ class Journal:
         self.size_bytes = trimmed.size_bytes
         self._observer.lost("journal_limit", self.holdings.trim(trimmed))
 
-    async def _checkpoint(self, store: Store, *, adopt: bool) -> None:
-        if adopt:
-            asked = self.adopting
-            adopted: list[Closed] = []
+    async def _adopt(self, store: Store) -> None:
+        asked = self.adopting
+        adopted: list[Closed] = []
 
-            def adopt_and_trim() -> Trimmed | None:
-                # One trip to the thread, unless the holdings must first learn of new streams.
-                adopted.extend(store.adopt())
-                return None if adopted else store.trim()
+        def adopt_and_trim() -> Trimmed | None:
+            # One trip to the thread, unless the holdings must first learn of new streams.
+            adopted.extend(store.adopt())
+            return None if adopted else store.trim()
 
-            trimmed = await self._disk.run(adopt_and_trim)
-            self.holdings.add(adopted)
-            self.adopting &= not asked
-            await self._trim(store, trimmed)
+        trimmed = await self._disk.run(adopt_and_trim)
+        self.holdings.add(adopted)
+        self.adopting &= not asked
+        await self._trim(store, trimmed)
+
+    async def _checkpoint(self, store: Store, *, brief: bool) -> None:
         last = self.holdings.own.last
         await self._write(store)
-        changes = self._changes()
+        changes = self._changes(brief=brief)
 
         def save_and_sync() -> None:
             store.save(*changes)

@@ -105,7 +105,7 @@ class Store:
     def ends_torn(self, stream: str) -> bool:
         return stream in self._streams and self._streams[stream].ends_torn()
 
-    def save(self, changed: list[Closed], run: dict[str, Any]) -> None:
+    def save(self, changed: list[Closed], run: dict[str, Any] | None) -> None:
         for about, announced in changed:
             if folder := self._streams.get(about.stream):
                 folder.about, folder.announced = about, announced
@@ -118,7 +118,8 @@ class Store:
                 ring.unlink()
                 ring.close()
             del self._unsaved[stream]
-        save_label("run", os.path.join(self.path, "run"), run)
+        if run is not None:
+            save_label("run", os.path.join(self.path, "run"), run)
 
     def sync(self) -> None:
         """Make every record that was written proof against a power loss."""

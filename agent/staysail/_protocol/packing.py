@@ -3,7 +3,6 @@
 import gc
 import struct
 from datetime import timedelta
-from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -83,23 +82,29 @@ def unpack(data: bytes) -> Any:
     """Raises ProtocolError for anything malformed, oversized or too deeply nested."""
     if len(data) > MAX_MESSAGE_BYTES:
         raise ProtocolError(f"a message is over {MAX_MESSAGE_BYTES} bytes", "oversized")
+    containers: list[Any] = []
+
+    def note(container: Any) -> Any:
+        containers.append(container)
+        return container
+
     try:
-        value = msgpack.unpackb(data, ext_hook=_any, timestamp=3)
+        value = msgpack.unpackb(data, ext_hook=_any, timestamp=3, list_hook=note, object_hook=note)
     except msgpack.StackError:
         raise _too_deep() from None
     except (ValueError, TypeError, OverflowError, struct.error) as error:
         raise ProtocolError(f"a message is not valid msgpack ({type(error).__name__})") from None
-    level = [value] if type(value) in _CONTAINERS else []
+    names = set().union(*(each for each in containers if type(each) is dict))
+    if any(type(name) is not str for name in names):
+        raise ProtocolError("a map's keys must be text")
+    # Counting saves a look at each member of the last level, which is most of a message.
+    members, unseen = [value], len(containers)
     for _ in range(MAX_NESTING):
-        maps = [container for container in level if type(container) is dict]
-        if any(type(name) is not str for name in set().union(*maps)):
-            raise ProtocolError("a map's keys must be text")
-        lists = [container for container in level if type(container) is list]
-        # A dict that the collector does not track holds no container. That is most of a batch.
-        members = chain.from_iterable(chain(lists, map(dict.values, filter(gc.is_tracked, maps))))
         level = [member for member in members if type(member) in _CONTAINERS]
-        if not level:
+        unseen -= len(level)
+        if not (level and unseen):
             return value
+        members = gc.get_referents(*level)
     raise _too_deep()
 
 

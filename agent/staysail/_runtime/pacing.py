@@ -21,12 +21,13 @@ async def sleep_in_step(now: float, period: float) -> None:
 
 
 async def keep_collecting(
-    recorder: Recorder, collect: Callable[[], bool], woken: Bell, sync_interval: float
+    recorder: Recorder, collect: Callable[[bool], bool], woken: Bell, sync_interval: float
 ) -> None:
     """Call ``collect``, which says whether it found events, soon after any are emitted.
 
     Waking this thread costs an emitter 25 µs, so that is done only after a quiet spell or for a
     burst. A batch of any size takes about 2 ms from a busy host, so naps grow while a run lasts.
+    ``collect`` is told whether they have grown.
     """
     ring, nap, quiet = recorder.ring, 0.0, _QUIET
     # The journal leaves this much of its interval for the time until it hears of an event.
@@ -36,7 +37,7 @@ async def keep_collecting(
     while True:
         recorder.asleep, recorder.wake_at = False, 0
         head = ring.head
-        quiet = 0.0 if collect() else quiet + nap
+        quiet = 0.0 if collect(nap > _QUIET) else quiet + nap
         if quiet < _QUIET:
             nap = _FIRST_NAP if recorder.prompt else min(max(2 * nap, _FIRST_NAP), longest)
             recorder.wake_at, recorder.asleep = head + int(ring.capacity * _BURST), True
@@ -44,6 +45,6 @@ async def keep_collecting(
                 await woken.wait()
         else:
             nap, recorder.asleep = 0.0, True
-            if not collect():
+            if not collect(False):
                 await woken.wait()
             quiet = 0.0

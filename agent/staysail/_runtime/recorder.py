@@ -6,12 +6,12 @@ nothing, and never raises.
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from time import time_ns
-from typing import Any
 
 from .._errors import InvalidValueError
 from .._journal.ring import Ring
+from .._protocol.events import Writer, compile_writer
 from .._protocol.packing import MAX_VALUE_BYTES, pack
 from .._schema.classes import Event
 from .._schema.compile import Member
@@ -20,21 +20,7 @@ from .._threads import from_signal_handler
 from .log import Log
 from .registry import Registry
 
-_Convert = Callable[[dict[str, Any]], dict[str, Any]]
-_Plan = tuple[str, int, _Convert]
-#: A value of exactly such a type is plain already. Packing refuses an int that is too large.
-_PLAIN_TYPES = ("str", "int", "float", "bool", "bytes")
-
-
-def _converter(members: Mapping[str, Member]) -> _Convert:
-    """Compile a function from an event's attributes to plain values. It saves a fifth of emit()."""
-    names, entries = {}, []
-    for number, (name, member) in enumerate(members.items()):
-        names[f"to_plain{number}"], kind = member.codec.to_plain, member.field.type.kind
-        shortcut = f"v if type(v := held[{name!r}]) is {kind} else " * (kind in _PLAIN_TYPES)
-        entries.append(f"{name!r}: {shortcut}to_plain{number}(held[{name!r}])")
-    convert: _Convert = eval(f"lambda held: {{{', '.join(entries)}}}", names)
-    return convert
+_Plan = tuple[int, Writer]
 
 
 def _published(cls: type[Event]) -> dict[str, Member]:
@@ -82,10 +68,10 @@ class Recorder:
         """False if the event was dropped. None if the ring is sealed."""
         try:
             cls, plans = type(event), self._plans
-            name, severity, convert = plans[cls] if cls in plans else self._plan(cls)
+            severity, write = plans[cls] if cls in plans else self._plan(cls)
             if as_severity is not None:
                 severity = severity_number(as_severity)
-            payload = pack((name, severity, time_ns(), convert(event.__dict__)))
+            payload = pack(write(event.__dict__, severity))
         except Exception as error:
             if from_signal_handler(error):
                 raise
@@ -110,7 +96,7 @@ class Recorder:
             raise InvalidValueError("emit() takes an instance of a staysail.Event class")
         definition = self._registry.declare(cls)
         severity = severity_number(definition.schema.severity)
-        plan = definition.name, severity, _converter(_published(cls))
+        plan = severity, compile_writer(definition.name, _published(cls), time_ns)
         self._plans[cls] = plan
         return plan
 

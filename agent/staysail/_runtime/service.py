@@ -238,8 +238,8 @@ class Service:
         interval = self.settings.sync_interval
         await keep_collecting(self.recorder, self._collect_now, self._emitted, interval)
 
-    def _collect_now(self) -> bool:
-        if fresh := self.journal.collect():
+    def _collect_now(self, in_a_run: bool = False) -> bool:
+        if fresh := self.journal.collect(in_a_run):
             self._events_due.ring()
         self.log.pump()
         return fresh

@@ -18,6 +18,7 @@ from .._amqp.client import Connection, Inbox, Incoming
 from .._errors import InvalidValueError, RefusedError
 from .._protocol import keys
 from .._protocol.directory import State
+from .._protocol.events import read_events
 from .._protocol.messages import FORGOTTEN, Answer, Batch, FromAgent, Heartbeat, Replay
 from .._protocol.sequencer import MAX_FINISHED, Done, Events, Missing, Position, Sequencer, Source
 from .._schema.model import SEVERITIES
@@ -143,22 +144,14 @@ class EventFeed(Feed[EventRecord | Gap]):
     def _read_events(self, item: Events) -> Iterator[EventRecord | Gap]:
         agent, stream, first, events, relay = item
         progress, wanted = self._progress[stream], self._wanted
-        for seq, event in enumerate(events, first):
+        for seq, event in enumerate(read_events(events), first):
             self._last_taken = progress, seq + 1, False
-            match event:
-                # Class patterns and the record's own constructor are much slower than this.
-                case [schema, level, at, values, *_] if (
-                    type(schema) is str
-                    and type(level) is type(at) is int
-                    and type(values) is dict
-                    and 0 <= level < len(SEVERITIES)
-                    and 0 <= at < 2**63
-                ):
-                    if wanted(schema):
-                        fields = agent, stream, seq, at, schema, SEVERITIES[level], values, relay
-                        yield tuple.__new__(EventRecord, fields)
-                case _:
-                    yield Gap(agent, stream, seq, 1, "the event is malformed")
+            if event is None:
+                yield Gap(agent, stream, seq, 1, "the event is malformed")
+            elif wanted(event[0]):
+                schema, level, at, values = event
+                fields = agent, stream, seq, at, schema, SEVERITIES[level], values, relay
+                yield tuple.__new__(EventRecord, fields)  # its own constructor is much slower
             progress.next = seq + 1
 
     async def follow(self) -> None:

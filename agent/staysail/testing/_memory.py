@@ -15,6 +15,7 @@ from .._errors import FailedError, OutcomeUnknownError, RefusedError
 from .._hosting.agent import Agent
 from .._hosting.loops import HostLoop
 from .._journal.ring import Ring
+from .._protocol.events import read_events
 from .._protocol.messages import Answer, Call, Page, Query, Request, Write
 from .._protocol.packing import unpack
 from .._runtime.hostcode import Host
@@ -99,8 +100,8 @@ class MemoryAgent(Agent):
         """All so far, in order: instances of a class, or the records that match a glob."""
         pattern, records = name_of(schema), []
         for seq, payload in enumerate(self._tape.payloads[:], 1):
-            if payload is not None:
-                name, level, at, values, *_ = unpack(payload)
+            if payload is not None and (event := next(read_events([unpack(payload)]))):
+                name, level, at, values = event
                 if fnmatchcase(name, pattern):
                     severity = SEVERITIES[level]
                     records.append(EventRecord(self.name, STREAM, seq, at, name, severity, values))

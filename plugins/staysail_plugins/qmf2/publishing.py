@@ -40,14 +40,6 @@ def _gap(count: int | None) -> list[Any]:
     return [GAP, _WARNING, time.time_ns(), {"count": count}]
 
 
-def _sound(event: Any) -> list[Any]:
-    match event:
-        case [str() as schema, int() as level, int() as at, dict() as values, *_]:
-            if 0 <= level < len(_LEVELS) and at >= 0:
-                return [schema, level, at, values]
-    return _gap(1)
-
-
 class Publisher:
     def __init__(self, host: Host, post: Post) -> None:
         self._host, self._post = host, post
@@ -64,7 +56,7 @@ class Publisher:
     async def events(self, batch: Record, done: Done) -> None:
         """QMFv2's events have no numbers to show a hole, so one becomes an event of its own."""
         parts, pace, about = _Parts(done), Pace(), batch["about"]
-        name, events = AgentName.of(about["agent"]), [_sound(e) for e in batch.get("events", ())]
+        name, events = AgentName.of(about["agent"]), [e or _gap(1) for e in batch["events"]]
         ends_in_doubt = (
             about.get("end") == "unknown" and batch["first"] + len(events) > about["last"]
         )
