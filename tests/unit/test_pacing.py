@@ -1,5 +1,6 @@
 """The agent's thread wakes seldom, and still hears of every event in time."""
 
+import functools
 import itertools
 
 import pytest
@@ -9,7 +10,7 @@ import staysail
 from staysail._amqp.pump import Bell
 from staysail._journal.ring import Ring
 from staysail._runtime.log import Log
-from staysail._runtime.pacing import keep_collecting, sleep_in_step
+from staysail._runtime.pacing import keep_collecting, keep_ticking, sleep_in_step
 from staysail._runtime.recorder import Losses, Recorder
 from staysail._runtime.registry import Registry
 
@@ -85,3 +86,45 @@ async def test_timers_keep_in_step_without_firing_twice(autojump_clock):
         times.append(trio.current_time())
     assert times[0] == pytest.approx(0.3)
     assert [b - a for a, b in itertools.pairwise(times)] == pytest.approx([0.1] * 99)
+
+
+class Thing(staysail.Managed, schema="test.thing"):
+    name: str = staysail.key()
+    size: int = 0
+    seen: staysail.Counter = staysail.counter()
+
+
+CHANGES = {
+    "assign": lambda registry, thing: setattr(thing, "size", 1),
+    "count": lambda registry, thing: thing.seen.inc(),
+    "add": lambda registry, thing: registry.add(Thing(name="b")),
+    "remove": lambda registry, thing: registry.remove(thing),
+    "declare": lambda registry, thing: registry.declare(Noted),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+async def test_an_idle_agent_ticks_seldom_and_publishes_a_change_on_time(
+    autojump_clock, nursery, change
+):
+    registry, ticks, worked, declared = Registry(), [], [], 1
+    registry.add(thing := Thing(name="a"))
+
+    def tick():
+        nonlocal declared
+        ticks.append(round(trio.current_time(), 3))
+        work = registry.changes.dirty or registry.removed or declared < len(registry.definitions)
+        worked.extend(ticks[-1:] if work else ())
+        registry.changes.dirty.clear()
+        registry.removed.clear()
+        declared = len(registry.definitions)
+        return worked[-1] == ticks[-1]
+
+    ticking = functools.partial(keep_ticking, interval=1, heartbeat=5)
+    nursery.start_soon(ticking, tick, registry.changes, trio.current_time)
+    await trio.sleep(61.5)
+    assert [at for at in ticks if at > 4] == list(range(5, 61, 5))
+    CHANGES[change](registry, thing)
+    await trio.sleep(1)
+    assert worked == [1, 62]
+    assert type(registry.changes.dirty) is dict

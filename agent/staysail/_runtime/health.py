@@ -22,6 +22,8 @@ class Health:
         self._up_since = 0.0
         self._causes: set[str] = set()
         self._journal_trouble = ""
+        self._sizes: dict[str, int] = {}
+        self._sizes_beat = -1.0
         self.epoch = 0
         self.said_goodbye = False
 
@@ -71,15 +73,24 @@ class Health:
             "user": context.connection.user if context.connection else "",
             "last_error": str(link.error or ""),
             "reconnects": link.reconnects,
-            "backlog": journal.holdings.backlog,
             "losses": context.losses.snapshot(),
             "journal": trouble or "ok",
-            "journal_bytes": journal.size_bytes,
         }
         for name, value in current.items():
             if getattr(self._published, name) != value:
                 setattr(self._published, name, value)
+        self._refresh_sizes(backlog=journal.holdings.backlog, journal_bytes=journal.size_bytes)
         context.log.pump()
+
+    def _refresh_sizes(self, **sizes: int) -> None:
+        """These move with each event. A query sees that at once, and watchers once a heartbeat."""
+        published, context = self._published, self._context
+        vars(published).update(sizes)
+        published._staysail_state.values.update(sizes)
+        beat = context.clock() // context.settings.link.heartbeat
+        if sizes != self._sizes and beat != self._sizes_beat:
+            self._sizes, self._sizes_beat = sizes, beat
+            published.backlog = sizes["backlog"]  # which marks the whole object as changed
 
     # What the journal needs of the agent.
 

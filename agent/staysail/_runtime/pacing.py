@@ -1,23 +1,59 @@
 """When the agent's thread wakes. Each wake-up takes the GIL, and so time, from the host."""
 
+import functools
 import math
 from collections.abc import Callable
 
 import trio
 
 from .._amqp.pump import Bell
+from .._schema.statistics import Changes
+from .._threads import post
 from .recorder import Recorder
 
 #: The first and the longest nap in a run of events, and the quiet spell that ends the run.
 _FIRST_NAP, _LONGEST_NAP, _QUIET = 0.01, 0.25, 0.04
 #: This much of the ring is a burst, which cuts a nap short.
 _BURST = 1 / 32
+#: After this many seconds with nothing to do, ticks come this far apart at most.
+_STILL, _LONGEST_DOZE = 3.0, 5.0
 
 
 async def sleep_in_step(now: float, period: float) -> None:
     """Until the next multiple of ``period``, so that timers on one clock share their wake-ups."""
     # The margin is for a clock that stops a rounding error short of a multiple.
     await trio.sleep((math.floor(now / period + 0.01) + 1) * period - now)
+
+
+async def keep_ticking(
+    tick: Callable[[], bool],
+    changes: Changes,
+    clock: Callable[[], float],
+    *,
+    interval: float,
+    heartbeat: float,
+) -> None:
+    """Call ``tick``, which says whether it had work, every ``interval``.
+
+    Timers are most of what idling costs. So once all is still, ticks come only with the heartbeat,
+    and the first change brings them back. That one costs its thread 25 µs.
+    """
+    doze, busy_at = min(heartbeat, _LONGEST_DOZE), clock()
+    wake = functools.partial(post, trio.lowlevel.current_trio_token())
+    while True:
+        if doze > interval and clock() - busy_at >= _STILL and not changes.dirty:
+            with trio.CancelScope() as dozing:
+                held = changes.dirty
+                changes.call_at_next(functools.partial(wake, dozing.cancel))
+                try:
+                    while not (held or tick()):
+                        await sleep_in_step(clock(), doze)
+                finally:
+                    changes.stir()
+            busy_at = clock()
+        await sleep_in_step(clock(), interval)
+        if tick():
+            busy_at = clock()
 
 
 async def keep_collecting(

@@ -104,6 +104,7 @@ class Registry:
         if issubclass(cls, Managed) and definition.name not in self.sources:
             self.tables.setdefault(definition.name, Table())
         self.definitions.setdefault((definition.name, definition.schema.version), definition)
+        self.changes.stir()
         return definition
 
     def add(self, target: Managed, owner: Owner | None = None) -> None:
@@ -165,6 +166,7 @@ class Registry:
             del self.tables[name].entries[identity]
             self.tables[name].edited()
             self.removed[name, identity] = entry.key
+            self.changes.stir()
         return entry is not None
 
     def catalog(self, kind: str) -> dict[str, list[str]]:

@@ -43,7 +43,7 @@ from .hostcode import Host
 from .link import Link
 from .log import Log
 from .options import AgentSettings
-from .pacing import keep_collecting, sleep_in_step
+from .pacing import keep_collecting, keep_ticking, sleep_in_step
 from .recorder import Losses, Recorder
 from .registry import Registry
 from .requests import Requests
@@ -245,19 +245,23 @@ class Service:
         return fresh
 
     async def _tick(self) -> None:
+        periods = {"interval": self.settings.publish_interval}
+        periods["heartbeat"] = self.settings.link.heartbeat
+        await keep_ticking(self._tick_now, self.registry.changes, self.clock, **periods)
+
+    def _tick_now(self) -> bool:
         registry = self.registry
-        while True:
-            await sleep_in_step(self.clock(), self.settings.publish_interval)
-            self.on_tick()
-            self._health.refresh()
-            if not self.connection:
-                discard_changes(self)
-                continue
-            declared = self._catalogued != len(registry.definitions)
-            if registry.changes.dirty or registry.removed or declared:
-                self._updates_due.ring()
-            if self.journal.holdings.unsent():  # adopted from a dead sibling
-                self._events_due.ring()
+        self.on_tick()
+        self._health.refresh()
+        changed = bool(registry.changes.dirty or registry.removed)
+        if not self.connection:
+            discard_changes(self)
+            return changed
+        if changed := changed or self._catalogued != len(registry.definitions):
+            self._updates_due.ring()
+        if unsent := bool(self.journal.holdings.unsent()):  # adopted from a dead sibling
+            self._events_due.ring()
+        return changed or unsent
 
     async def _watch(self) -> None:
         await self._watchdogs.watch(self._dogs_changed)

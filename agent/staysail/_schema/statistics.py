@@ -8,7 +8,7 @@ object *before* it changes the number: in a forked child that mark is what zeroe
 import contextlib
 import time
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._errors import InvalidValueError
@@ -24,6 +24,31 @@ class Changes:
 
     def __init__(self, dirty: "dict[ObjectState, None]") -> None:
         self.dirty = dirty
+
+    def call_at_next(self, function: Callable[[], object]) -> None:
+        """Call this once, on the thread that makes the next change or calls ``stir``."""
+        self.dirty = _Doorbell(self, function)
+
+    def stir(self) -> None:
+        """Something has changed that is no object's value."""
+        if type(dirty := self.dirty) is _Doorbell:
+            dirty.ring()
+
+
+class _Doorbell(dict["ObjectState", None]):
+    """Stands in for the record of changes until the first, so that no later one pays for it."""
+
+    def __init__(self, changes: Changes, function: Callable[[], object]) -> None:
+        self._changes, self._real, self._function = changes, changes.dirty, function
+
+    def __setitem__(self, key: "ObjectState", value: None) -> None:
+        self._real[key] = None
+        self.ring()
+
+    def ring(self) -> None:
+        if self._changes.dirty is self:
+            self._changes.dirty = self._real
+            self._function()
 
 
 class _Forgetful(dict["ObjectState", None]):
