@@ -21,14 +21,21 @@ class Node(RabbitMQ):
 
     def _enrol(self, nodes: list["Node"], cookie: str, net_ticktime: int) -> None:
         self._epmd_port = nodes[0]._epmd_port
+        self._net_ticktime = net_ticktime
         (self.folder / ".erlang.cookie").write_text(cookie)
+        if self is nodes[0]:
+            return
         with (self.folder / "rabbitmq.conf").open("a") as config:
-            print(f"net_ticktime = {net_ticktime}", file=config)
-            if self is nodes[0]:
-                return
             print("cluster_formation.peer_discovery_backend = classic_config", file=config)
             for number, node in enumerate([nodes[0], self], 1):
                 print(f"cluster_formation.classic_config.nodes.{number} = {node.name}", file=config)
+
+    def _environment(self) -> dict[str, str]:
+        # rabbitmq.conf is too late for this, as our nodes have begun distribution by then.
+        env = super()._environment()
+        return env | {
+            "ERL_AFLAGS": f"{env['ERL_AFLAGS']} -kernel net_ticktime {self._net_ticktime}"
+        }
 
     def _start_epmd(self, group: ProcessGroup) -> None:
         """The cluster runs it, as it has to outlive each node."""
