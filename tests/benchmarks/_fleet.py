@@ -3,129 +3,89 @@
     with Fleet(hub.url, agents=1000, objects=100) as fleet:
         fleet.emit(1_000_000)
 
-Each agent has ``objects`` of ``bench.queue``, whose counters and gauges change at every reading.
-Their timers tick every 20 s, so that a thousand leave some of two cores for what is being measured.
+``_fleet_program.py`` is each process. Each agent has ``objects`` of ``bench.queue``.
 """
 
 import contextlib
-import logging
-import random
+import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import staysail
-from staysail._journal import journal
 from staysail._journal.orphans import discard_rings
 
-
-class Queue(staysail.Managed, schema="bench.queue"):
-    name: str = staysail.key()
-    owner: str = "kim"
-    limit: int = staysail.prop(default=100, unit="jobs", writable=True)
-    handled: staysail.Counter = staysail.counter(unit="jobs")
-
-    @staysail.gauge(unit="jobs")
-    def depth(self) -> int:
-        self.handled.inc()
-        return random.randrange(1000)
-
-
-class JobDone(staysail.Event, schema="bench.job_done"):
-    job: int
-    queue: str
-    seconds: float
+#: With the default timers, a thousand agents overload two cores.
+SLOW_TIMERS = {"heartbeat": 20, "publish_interval": 20, "sync_interval": 20, "upkeep": 600}
+_TO_A_PROCESS = 100
 
 
 class Fleet(contextlib.ExitStack):
-    """The agents are named ``bench-0000`` and so on. Entering waits until all are connected."""
+    """The agents are named ``bench-0000`` and so on. Entering waits until all are connected.
 
-    def __init__(self, url, *, agents, objects=0, to_a_process=100):
+    ``restless`` objects change whenever their gauge is read. ``timers`` are options of ``start()``,
+    and ``upkeep``, the seconds between an idle journal's visits to the disk.
+    """
+
+    def __init__(self, url, *, agents, objects=0, restless=False, **timers):
         super().__init__()
         # In memory, as real agents would not share one disk with what is being measured.
         self._folder = self.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
-        starts = range(0, agents, to_a_process)
-        self._commands = [
-            [url, self._folder, first, min(agents, first + to_a_process), objects]
-            for first in starts
-        ]
+        self._settings = [url, self._folder, objects, restless, timers]
         self._agents = agents
-        self.processes = []
+        self._processes = []
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             stack.callback(discard_rings, self._folder)
-            for arguments in self._commands:
+            for first in range(0, self._agents, _TO_A_PROCESS):
                 process = subprocess.Popen(
-                    [sys.executable, "-m", "benchmarks._fleet", *map(str, arguments)],
+                    [sys.executable, "-m", "benchmarks._fleet_program"],
                     cwd=Path(__file__).parents[1],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     text=True,
                 )
-                self.processes.append(stack.enter_context(process))
+                self._processes.append(stack.enter_context(process))
                 stack.callback(process.kill)
-                self._await(process)
+                last = min(self._agents, first + _TO_A_PROCESS)
+                _tell(process, "start", first, last, *self._settings)
+                _answer(process)
             self.push(stack.pop_all())
         return self
 
-    def _await(self, process):
-        if process.stdout.readline() != "done\n":
-            raise RuntimeError("a process of the fleet has ended")
+    def _ask(self, *order):
+        for process in self._processes:
+            _tell(process, *order)
+        return [_answer(process) for process in self._processes]
 
     def emit(self, count):
         """Share events out evenly. Returns how many, once the broker has them all."""
-        for process in self.processes:
-            print(count // self._agents, file=process.stdin, flush=True)
-        for process in self.processes:
-            self._await(process)
+        self._ask("emit", count // self._agents)
         return count // self._agents * self._agents
 
+    def begin_trickle(self, events, period):
+        """Have each agent emit so many events every ``period`` seconds, numbered from 1."""
+        self._ask("begin_trickle", events, period)
 
-def _settle(agent):
-    if not agent.flush(600):
-        sys.exit(f"{agent.name} could not deliver its events")
+    def end_trickle(self):
+        """Returns how often each agent's host has called ``emit()``."""
+        return {name: n for counts in self._ask("end_trickle") for name, n in counts.items()}
 
+    def change_one_each(self):
+        """Returns once the broker has each agent's update."""
+        self._ask("change_one_each")
 
-def _serve(url, folder, first, last, objects):
-    # Hundreds of threads share this GIL. Waking every 5 ms to ask for it would take both cores.
-    sys.setswitchinterval(0.5)
-    journal._UPKEEP = 600.0  # or a thousand journals would each visit the disk every 5 s
-    logging.getLogger("staysail").setLevel(logging.ERROR)
-    agents, job = [], 0
-    for number in range(int(first), int(last)):
-        agent = staysail.start(
-            url,
-            name=f"bench-{number:04}",
-            labels={"rack": str(number // 40)},
-            state_dir=folder,
-            ring_bytes=256 * 1024,
-            workers=1,
-            heartbeat=20,
-            publish_interval=20,
-            sync_interval=20,
-        )
-        agent.declare(JobDone)
-        for index in range(int(objects)):
-            agent.add(Queue(name=f"queue-{index}"))
-        if number % 50 == 0:
-            agent.raise_finding("full-disk", "under 1 GB is free", subject="/var")
-        _settle(agent)  # one at a time, or they would all time out together
-        agents.append(agent)
-    print("done", flush=True)
-    for line in sys.stdin:
-        for agent in agents:
-            for index in range(int(line)):
-                job += 1
-                event = JobDone(job=job, queue=f"queue-{index % 100}", seconds=random.random())
-                agent.emit(event, severity="error" if job % 1000 == 0 else "info")
-                if index % 1000 == 999:
-                    _settle(agent)  # or the small ring would fill
-        for agent in agents:
-            _settle(agent)
-        print("done", flush=True)
+    def attempts(self):
+        """When, by ``time.monotonic()``, any agent has tried to connect."""
+        return sorted(moment for moments in self._ask("attempts") for moment in moments)
 
 
-if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+def _tell(process, *order):
+    print(json.dumps(order), file=process.stdin, flush=True)
+
+
+def _answer(process):
+    if not (line := process.stdout.readline()):
+        raise RuntimeError("a process of the fleet has ended")
+    return json.loads(line)

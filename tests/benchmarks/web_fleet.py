@@ -2,7 +2,8 @@
 
 The fleet, the hub and the server share this machine. A page's time is the median of three fetches
 of its HTML, which is complete without scripts, while the fleet is being sampled. The server's CPU
-time is given beside it, as it depends less on what else is running.
+time is given beside it, as it depends less on what else is running. Every object changes at each
+reading.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import Figure
-from benchmarks._fleet import Fleet
+from benchmarks._fleet import SLOW_TIMERS, Fleet
 from staysail.testing import Hub
 from support.brokers import short_folder
 
@@ -94,7 +95,8 @@ class _Server:
 
 def run() -> Iterator[Figure]:
     with short_folder() as folder, Hub() as hub, contextlib.ExitStack() as stack:
-        fleet = stack.enter_context(Fleet(hub.url, agents=AGENTS, objects=OBJECTS))
+        fleet = Fleet(hub.url, agents=AGENTS, objects=OBJECTS, restless=True, **SLOW_TIMERS)
+        stack.enter_context(fleet)
         server = _Server(stack, hub.url, folder / "history")
         before = server.clocks()
         server.await_number("objects?schema=bench.queue&limit=1", "total", AGENTS * OBJECTS)
