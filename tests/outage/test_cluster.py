@@ -15,10 +15,10 @@ from benchmarks._cluster_consoles import Operator, judge
 from benchmarks._cluster_hosts import Hosts
 from staysail._amqp import client
 from staysail.console import Record
-from support.acme import Queue, Tick
+from support.acme import JobFailed, Queue, Tick
 from support.rabbitmq import Unavailable
 from support.rabbitmq_cluster import Cluster
-from support.site import Site, await_schema, health
+from support.site import Site, await_schema
 from support.waiting import eventually, until
 
 #: Less than the 45 s after which the other nodes may give up on a frozen one, and so hide a fault.
@@ -53,7 +53,6 @@ def test_a_console_on_a_frozen_node_holds_up_no_agent_and_no_other_console(clust
     frozen = cluster.nodes[2]
     agent = site.agent(heartbeat=1)
     queue = agent.add(Queue(name="inbox"))
-    # Before a new session first routes to other nodes, RabbitMQ waits for the first of them.
     console = site.console(cluster.nodes[1].url())
     stranded = site.console(frozen.url(), heartbeat=60)
     await_schema(console, "acme.queue")
@@ -62,12 +61,14 @@ def test_a_console_on_a_frozen_node_holds_up_no_agent_and_no_other_console(clust
     events = site.enter_context(console.events(schema=Tick))
     changes = site.enter_context(console.watch(Queue, interval=3600))
     until(changes, lambda item: isinstance(item, Record))
-    reconnects = health(console)["reconnects"]
+    # Before the freeze: a connection's first message for another node can hang inside RabbitMQ.
+    quiet = site.agent("quiet", heartbeat=1)
+    reconnects = [each._health.reconnects for each in (agent, quiet)]
 
     with frozen.frozen():
-        # It connects, though its heartbeat is never settled, and then sends nothing else.
-        late = site.agent("late", connected=False, heartbeat=1)
-        eventually(lambda: late._health.link == "up", BEFORE_THE_CLUSTER_NOTICES)
+        # Nothing that this one sends is settled, for longer than it would bear under an alarm.
+        quiet.emit(JobFailed(job="7.0"))
+        assert not quiet.flush(3)
         for limit in (1, 2, 3):
             queue.limit = limit
             while changes.receive(10).values["limit"] != limit:
@@ -79,8 +80,7 @@ def test_a_console_on_a_frozen_node_holds_up_no_agent_and_no_other_console(clust
             assert events.receive(10).values == {"n": n}
         assert not agent.flush(0.1)
         assert console.call("worker", Queue, "purge", {"older_than": 1.0}) == 1
-        assert health(console)["reconnects"] == reconnects
-        assert health(console, "late")["reconnects"] == 0
+        assert [each._health.reconnects for each in (agent, quiet)] == reconnects
 
 
 def test_an_agent_leaves_a_node_that_has_lost_the_others(cluster, site, monkeypatch):
