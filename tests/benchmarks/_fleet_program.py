@@ -53,8 +53,6 @@ class Hosts:
         sys.setswitchinterval(0.5)
         sys.addaudithook(self._audit)
         journal._UPKEEP = timers.pop("upkeep", journal._UPKEEP)
-        # Each start would open every ring on the machine, half a million times in all.
-        journal.sweep = lambda folder: None
         logging.getLogger("staysail").setLevel(logging.ERROR)
         kind = RestlessQueue if restless else Queue
         for number in range(first, last):

@@ -3,8 +3,8 @@
 Each agent has its own connection, and each object a gauge that every query computes. The agents,
 the broker and the consoles share this machine, so these are not the defaults: agents run 100 to a
 process with a GIL switch interval of 0.5 s, rings of 256 KiB, one worker and state in memory;
-heartbeats, publishing and syncing come every 20 s, and a journal's upkeep every 600 s; and no
-agent sweeps for orphaned rings. Back-off and the consoles' settings are the defaults.
+heartbeats, publishing and syncing come every 20 s, and a journal's upkeep every 600 s.
+Back-off and the consoles' settings are the defaults.
 
 Finding runs from ``connect()`` in a new process until ``agents()`` returns. The bystander is a
 queue bound to every key that agents broadcast on.

@@ -14,7 +14,8 @@ from random import Random
 import pytest
 
 import staysail
-from staysail._journal import formats
+from staysail._journal import formats, orphans
+from staysail._journal.orphans import RingFile
 from staysail._journal.ring import ring_prefix
 from staysail._journal.survey import survey
 from support.acme import Tick
@@ -138,6 +139,15 @@ def test_any_agent_moves_an_orphaned_ring_out_of_shared_memory(hub_site, state):
     eventually(lambda: not rings(state))
     assert restart_and_read(hub_site, state) == (list(range(100)), [])
     assert not list(state.rglob("*.ring"))
+
+
+def test_a_sweep_opens_no_ring_of_a_live_agent(state, monkeypatch):
+    opened = []
+    monkeypatch.setattr(orphans, "RingFile", lambda path: opened.append(path) or RingFile(path))
+    with Daemon(state_dir=state):
+        [live] = rings(state)
+        orphans.sweep("/nonexistent")
+        assert str(live) not in opened
 
 
 def test_rings_and_segments_are_private_and_versioned(hub_site, state):

@@ -161,18 +161,32 @@ def discard_rings(state_dir: str) -> None:
                 it.unlink()
 
 
+def _locked_in(folder: str) -> set[int]:
+    """Inodes there that are known to be locked. To open each would not scale to many agents."""
+    device = os.stat(folder).st_dev
+    held = rb"(?m)^\d+: FLOCK .* %02x:%02x:(\d+) " % (os.major(device), os.minor(device))
+    try:
+        with open("/proc/locks", "rb", buffering=0) as file:
+            return set(map(int, re.findall(held, file.read())))
+    except OSError:
+        return set()
+
+
 def sweep(own_folder: str) -> None:
     """Move other names' dead rings out of shared memory, into their own state folders."""
+    users, ours = ring_prefix(), ring_prefix(own_folder)
     try:
-        names = os.listdir(ring.SHARED_MEMORY)
+        with os.scandir(ring.SHARED_MEMORY) as entries:
+            others = [
+                entry
+                for entry in entries
+                if entry.name.startswith(users)
+                and not (entry.name.startswith(ours) and _NAME.fullmatch(entry.name))
+            ]
+        live = _locked_in(ring.SHARED_MEMORY) if others else set()
     except OSError:
         return
-    for name in names:
-        if not name.startswith(ring_prefix()):
-            continue
-        if name.startswith(ring_prefix(own_folder)) and _NAME.fullmatch(name):
-            continue
-        path = os.path.join(ring.SHARED_MEMORY, name)
+    for path in (entry.path for entry in others if entry.inode() not in live):
         with (
             contextlib.suppress(OSError, NewerFormatError),
             contextlib.closing(RingFile(path)) as it,

@@ -303,4 +303,13 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
         return lambda value: _expect(value, type(value) is int and 0 <= value < 2**63)
     if hint in (str, bool):
         return lambda value: _expect(value, type(value) is hint)
-    return lambda value: from_map(hint, value)
+    return _read_row if hint is Row else lambda value: from_map(hint, value)
+
+
+def _read_row(fields: Any) -> Row:
+    """The usual row takes a short cut, as a fleet's answer is made of little else."""
+    if type(fields) is dict and len(fields) == 3:
+        version, key, values = fields.get("version"), fields.get("key"), fields.get("values")
+        if type(version) is str and type(key) is dict and type(values) is dict:
+            return tuple.__new__(Row, (version, key, values, _NOTHING))
+    return from_map(Row, fields)

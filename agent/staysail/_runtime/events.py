@@ -90,7 +90,8 @@ class EventPublisher:
     def _on_outcome(self, sent: _InFlight, outcome: Outcome) -> None:
         if outcome is Outcome.REJECTED:
             # To send it again could hold up the rest for ever. Consoles see the hole and ask.
-            self._context.losses.count("rejected_batch", "the broker rejected a batch of events")
+            text = "the broker rejected a batch, as while a subscriber's node is down"
+            self._context.losses.count("rejected_batch", f"{text}; the journal still has it")
         sent.settled = True
         while self._in_flight and self._in_flight[0].settled:
             done = self._in_flight.popleft()

@@ -53,6 +53,9 @@ from .watchdogs import Watchdogs
 #: Seconds after the order to close by which each step gives way to the next.
 CALLS_END, EVENTS_END, LINK_END, DISK_END = 0.02, 0.045, 0.065, 0.095
 _INBOX_BYTES = 16 * 1024 * 1024
+#: Changes merge while the last are unsettled, but only for this long: one watcher on a frozen node
+#: of a cluster must not leave the others with old values.
+_UPDATES_WAIT = 1.0
 
 
 def new_stream(settings: AgentSettings, capacity: int, **more: object) -> tuple[Ring, Holding]:
@@ -291,7 +294,7 @@ class Service:
                     max_bytes=_INBOX_BYTES,
                 )
             self._beat(connection)
-            await connection.settled()  # under an alarm, everything else looks healthy
+            await connection.taken()  # under an alarm, everything else looks healthy
             ready()
             self._events_due.ring()
             async with trio.open_nursery() as nursery:
@@ -302,7 +305,7 @@ class Service:
                 nursery.cancel_scope.cancel()
             with trio.move_on_at(self._stopped_at + EVENTS_END):
                 await publisher.publish_all()
-                await publish_changes(self, settle=False)
+                await publish_changes(self)
             self._beat(connection, goodbye=True)
             await connection.settled()
         finally:
@@ -350,13 +353,18 @@ class Service:
             await publisher.publish_all()
 
     async def _keep_updating(self, connection: Connection) -> None:
+        outcomes, unsettled = trio.Semaphore(0), 0
         while True:
             await self._updates_due.wait()
             self._updates_begun += 1
             if self._catalogued != len(self.registry.definitions):
                 self._beat(connection)
-            await publish_changes(self, settle=True)
-            self._updates_settled = self._updates_begun
+            unsettled += await publish_changes(self, lambda _: outcomes.release())
+            with trio.move_on_after(_UPDATES_WAIT):
+                while unsettled:
+                    await outcomes.acquire()
+                    unsettled -= 1
+                self._updates_settled = self._updates_begun
 
     async def _sync(self) -> bool:
         """Wait until what was emitted so far is on the disk, and what was relayed is held."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import trio
 
+from .._amqp.client import OnOutcome
 from .._protocol import keys
 from .._protocol.messages import Update, encode
 from .._protocol.packing import BATCH_BYTES
@@ -39,13 +40,13 @@ def discard_changes(context: Context) -> None:
         context.registry.tables[schema].revision += 1
 
 
-async def publish_changes(context: Context, *, settle: bool) -> None:
-    """With ``settle``, also wait until the broker has taken them."""
+async def publish_changes(context: Context, on_outcome: OnOutcome | None = None) -> int:
+    """Returns the number of messages, for each of which ``on_outcome`` will be called."""
     connection, registry = context.connection, context.registry
     assert connection is not None
     changed, deleted = _take(context)
     unfinished = changed.keys() | deleted.keys()
-    outcomes, sent = trio.Semaphore(0), 0
+    sent = 0
     try:
         for schema in sorted(unfinished):
             table, entries, gone = registry.tables[schema], changed[schema], deleted[schema]
@@ -67,11 +68,10 @@ async def publish_changes(context: Context, *, settle: bool) -> None:
                 )
                 body = encode(update, rows=rows)
                 if len(body) < connection.max_message_bytes - 1024:
-                    sent += connection.publish(key, body, on_outcome=lambda _: outcomes.release())
+                    sent += connection.publish(key, body, on_outcome=on_outcome)
                 await trio.lowlevel.cancel_shielded_checkpoint()
             unfinished.remove(schema)
     finally:
         for schema in unfinished:
             registry.tables[schema].revision += 1
-    for _ in range(sent if settle else 0):
-        await outcomes.acquire()
+    return sent

@@ -240,7 +240,8 @@ class EventFeed(Feed[EventRecord | Gap]):
         return self._queued_bytes - self._read_bytes < _UNREAD_BYTES
 
     def _step(self, elapsed: float) -> None:
-        session, ready = self._session, self._sequencer.ready
+        """This visits every stream that has been busy, so it is too costly for each live batch."""
+        session = self._session
         if self._caught_up and self._has_room():
             for agent, run, stream, start, since in self._sequencer.tick(elapsed):
                 number = session.new_id()
@@ -251,6 +252,10 @@ class EventFeed(Feed[EventRecord | Gap]):
                     session.send(
                         run, entry.user, Replay(session.id, number, run, stream, start, since)
                     )
+        self._hand_over()
+
+    def _hand_over(self) -> None:
+        ready = self._sequencer.ready
         if ready:
             self._news.ring()
         while ready:
@@ -284,7 +289,7 @@ class EventFeed(Feed[EventRecord | Gap]):
             size = len(incoming.body)
             receipt = _Receipt(size, incoming.acknowledge if self._options.subscription else None)
             self._sequencer.receive(batch, self._source(batch, incoming.user), size, receipt)
-            self._step(0)
+            self._hand_over()
         else:
             incoming.acknowledge()
 

@@ -1,6 +1,7 @@
 """Questions to agents, and orders. Everything here runs on the console's trio loop."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
@@ -51,15 +52,14 @@ def deadline_after(timeout: float) -> float:
     return trio.current_time() + timeout
 
 
-def record_of(run: Run, schema: str, row: Row) -> Record:
-    return Record(
-        agent=run.name,
-        schema=schema,
-        version=row.version,
-        key=row.key,
-        values=row.values,
-        errors=dict(row.errors),
-    )
+def records_of(run: Run, schema: str, rows: Iterable[Row]) -> Iterator[Record]:
+    shared = {"agent": run.name, "schema": schema, "received": datetime.now(UTC), "deleted": False}
+    for version, key, values, errors in rows:
+        # A frozen dataclass's own constructor would take a fifth of a large query's time.
+        record = object.__new__(Record)
+        errors = dict(errors) if errors else {}
+        record.__dict__.update(shared, version=version, key=key, values=values, errors=errors)
+        yield record
 
 
 def _versions(run: Run, name: str) -> list[str]:
@@ -218,7 +218,7 @@ class Operations:
                 )
             bound = tree and await self.bind(run, schema, tree, timeout)
             async for page in self.pages(run, schema, parts, bound, timeout):
-                records.extend(record_of(run, schema, row) for row in page.rows)
+                records.extend(records_of(run, schema, page.rows))
 
         failures = await self._fan_out(selector, schema, timeout, ask)
         if asked and all(n in failures and failures[n].code == "bad-predicate" for n in asked):

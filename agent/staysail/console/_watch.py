@@ -22,7 +22,7 @@ from .._protocol.messages import Row, Update
 from .._protocol.packing import pack
 from ._feed import Feed
 from ._fleet import Fleet, Selector
-from ._operations import Operations, plain_map, record_of
+from ._operations import Operations, plain_map, records_of
 from ._records import AgentInfo, Record
 from ._session import QUEUE_BYTES, Session
 
@@ -118,7 +118,9 @@ class WatchFeed(Feed[Record | AgentInfo]):
         """Report changes of liveness. Returns the mirrors that need a snapshot."""
         due, current = [], set()
         for info, run in self._fleet.survey(self._selector):
-            if self._schema not in info.schemas or (run is None and not self._session.discovered):
+            # Until discovery ends, "unknown" is no news of an agent that has not been shown.
+            early = not self._session.discovered and info.name not in self._states
+            if self._schema not in info.schemas or (early and info.state is State.UNKNOWN):
                 continue
             first_seen_stopped = info.name not in self._states and info.state is State.STOPPED
             if (
@@ -217,7 +219,7 @@ class WatchFeed(Feed[Record | AgentInfo]):
             values = {name: v for name, v in old.values.items() if name in mirror.gauges}
             errors = {name: text for name, text in old.errors.items() if name in mirror.gauges}
             row = row._replace(values={**row.values, **values}, errors={**row.errors, **errors})
-        record = mirror.records[identity] = record_of(mirror.run, self._schema, row)
+        record = mirror.records[identity] = next(records_of(mirror.run, self._schema, [row]))
         mirror.clocks[identity] = clock
         assert mirror.test is not None
         if not (mirror.test(record.values) or not mirror.reads.isdisjoint(record.errors)):
