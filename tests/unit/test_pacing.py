@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 
 import pytest
 import trio
@@ -9,6 +10,7 @@ import trio
 import staysail
 from staysail._amqp.pump import Bell
 from staysail._journal.ring import Ring
+from staysail._runtime import pacing
 from staysail._runtime.log import Log
 from staysail._runtime.pacing import keep_collecting, keep_ticking, sleep_in_step
 from staysail._runtime.recorder import Losses, Recorder
@@ -71,6 +73,14 @@ async def test_a_run_goes_in_few_batches(autojump_clock, nursery, sync_interval,
     assert rig.in_runs == 0 if trouble else rig.in_runs > 950
 
 
+async def test_no_event_waits_in_a_ring_that_has_become_plain_memory(autojump_clock, nursery):
+    rig = Rig(nursery)
+    await trio.sleep(1)
+    rig.ring.trouble = "the state folder was out of reach at the start"
+    await rig.emit(300, 0.003)
+    assert (max(rig.delays) < 0.011, rig.in_runs) == (True, 0)
+
+
 async def test_a_burst_cuts_a_nap_short(autojump_clock, nursery):
     rig = Rig(nursery)
     await rig.emit(100, 0.007)
@@ -128,3 +138,28 @@ async def test_an_idle_agent_ticks_seldom_and_publishes_a_change_on_time(
     await trio.sleep(1)
     assert worked == [1, 62]
     assert type(registry.changes.dirty) is dict
+
+
+@pytest.mark.parametrize("change", ["assign", "count"])
+def test_a_change_is_not_missed_if_the_agent_publishes_while_it_is_being_woken(change):
+    registry = Registry()
+    registry.add(thing := Thing(name="a"))
+    dirty = registry.changes.dirty
+    registry.changes.call_at_next(dirty.clear)
+    CHANGES[change](registry, thing)
+    assert list(dirty) == [thing._staysail_state]
+
+
+@pytest.mark.parametrize("forked", [False, True])
+async def test_only_its_own_process_wakes_a_dozing_agent(
+    autojump_clock, nursery, monkeypatch, forked
+):
+    registry, posts, pid = Registry(), [], os.getpid()
+    monkeypatch.setattr(pacing, "post", lambda *arguments: posts.append(arguments))
+    ticking = functools.partial(keep_ticking, interval=1, heartbeat=5)
+    nursery.start_soon(ticking, lambda: False, registry.changes, trio.current_time)
+    await trio.sleep(11.5)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: pid + forked)
+        registry.add(Thing(name="a"))
+    assert len(posts) == (0 if forked else 1)

@@ -23,7 +23,7 @@ class Health:
         self._causes: set[str] = set()
         self._journal_trouble = ""
         self._sizes: dict[str, int] = {}
-        self._sizes_beat = -1.0
+        self._sizes_beat, self._sizes_moved = -1.0, False
         self.epoch = 0
         self.said_goodbye = False
 
@@ -88,8 +88,10 @@ class Health:
         vars(published).update(sizes)
         published._staysail_state.values.update(sizes)
         beat = context.clock() // context.settings.link.heartbeat
-        if sizes != self._sizes and beat != self._sizes_beat:
-            self._sizes, self._sizes_beat = sizes, beat
+        # Even if they have moved back, as a watcher may have seen them in between.
+        self._sizes, self._sizes_moved = sizes, self._sizes_moved or sizes != self._sizes
+        if self._sizes_moved and beat != self._sizes_beat:
+            self._sizes_beat, self._sizes_moved = beat, False
             published.backlog = sizes["backlog"]  # which marks the whole object as changed
 
     # What the journal needs of the agent.
@@ -106,6 +108,10 @@ class Health:
 
     def journal_changed(self) -> None:
         self.refresh()
+        context = self._context
+        adopted = any(about.stream != context.stream for about in context.journal.holdings.unsent())
+        if adopted and context.connection:
+            context.registry.changes.stir()  # the tick sends these, and may be dozing
 
     def describe_run(self) -> dict[str, Any]:
         self.refresh()

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Callable
 
 import trio
@@ -39,12 +40,17 @@ async def keep_ticking(
     and the first change brings them back. That one costs its thread 25 µs.
     """
     doze, busy_at = min(heartbeat, _LONGEST_DOZE), clock()
-    wake = functools.partial(post, trio.lowlevel.current_trio_token())
+    token, pid = trio.lowlevel.current_trio_token(), os.getpid()
+
+    def wake(dozing: trio.CancelScope) -> None:
+        if os.getpid() == pid:  # a forked child may have inherited the token's lock, held
+            post(token, dozing.cancel)
+
     while True:
         if doze > interval and clock() - busy_at >= _STILL and not changes.dirty:
             with trio.CancelScope() as dozing:
                 held = changes.dirty
-                changes.call_at_next(functools.partial(wake, dozing.cancel))
+                changes.call_at_next(functools.partial(wake, dozing))
                 try:
                     while not (held or tick()):
                         await sleep_in_step(clock(), doze)
@@ -68,9 +74,9 @@ async def keep_collecting(
     ring, nap, quiet = recorder.ring, 0.0, _QUIET
     # The journal leaves this much of its interval for the time until it hears of an event.
     longest = max(_FIRST_NAP, min(_LONGEST_NAP, sync_interval / 4))
-    if ring.trouble:  # it is plain memory, so a crash would lose a whole nap's events
-        longest = _FIRST_NAP
     while True:
+        if ring.trouble:  # it is plain memory, so a crash would lose a whole nap's events
+            longest = _FIRST_NAP
         recorder.asleep, recorder.wake_at = False, 0
         head = ring.head
         quiet = 0.0 if collect(nap > _QUIET) else quiet + nap

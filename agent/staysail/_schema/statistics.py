@@ -44,6 +44,8 @@ class _Doorbell(dict["ObjectState", None]):
     def __setitem__(self, key: "ObjectState", value: None) -> None:
         self._real[key] = None
         self.ring()
+        # Ringing lets the agent run, and a statistic changes only after this returns.
+        self._real[key] = None
 
     def ring(self) -> None:
         if self._changes.dirty is self:
