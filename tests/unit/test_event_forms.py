@@ -52,3 +52,8 @@ def test_any_field_name_and_type_survives():
     agent = MemoryAgent()
     assert agent.emit(kind(**dict(reversed(values.items()))))
     assert [record.values for record in agent.events()] == [values]
+
+
+def test_a_name_with_a_space_is_refused_as_it_would_read_as_two():
+    with pytest.raises(staysail.SchemaError, match="identifier"):
+        type("Odd", (staysail.Event,), {"__annotations__": {"a b": int}}, schema="test.odd")

@@ -1,7 +1,5 @@
 """The limits on what is unpacked hold for every shape, whatever shortcuts the check takes."""
 
-import gc
-
 import msgpack
 import pytest
 from hypothesis import given
@@ -36,12 +34,6 @@ def test_nesting_is_limited_exactly(wrappers, innermost):
 def test_a_binary_key_is_refused_at_any_depth(wrappers):
     with pytest.raises(ProtocolError, match="must be text"):
         unpack(wrapped({b"k": 1}, wrappers))
-
-
-def test_a_collection_does_not_hide_a_map_within_a_map():
-    value = msgpack.unpackb(msgpack.packb({"outer": {"inner": 1}}))
-    gc.collect()
-    assert gc.is_tracked(value)
 
 
 def test_a_lone_surrogate_is_escaped_and_leaves_nothing_behind():

@@ -171,6 +171,8 @@ def _fields(cls: type, scope: Mapping[str, Any], inherited: Mapping[str, Any]) -
         if name.startswith("_"):
             continue
         with _blame(cls, name):
+            if not name.isidentifier():  # an event's names travel as one text, with spaces
+                raise SchemaError("a field's name must be an identifier")
             annotation = _evaluate(written, module, scope)
             if annotation is typing.ClassVar or typing.get_origin(annotation) is typing.ClassVar:
                 continue
