@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from benchmarks import Figure
 from benchmarks._cluster_consoles import Operator, judge
-from benchmarks._cluster_hosts import Hosts
+from benchmarks._cluster_hosts import BURST, PERIOD, Hosts
 from support.brokers import short_folder
 from support.rabbitmq_cluster import Cluster, Node
 
@@ -121,7 +121,9 @@ def run() -> Iterator[Figure]:
 
     yield Figure("agents", AGENTS)
     yield Figure("duration", seconds, "s")
-    yield Figure("accepted by emit()", sum(accepted.values()), "events")
+    # Or an emitter that had died would leave nothing to lose.
+    load = 0.9 * AGENTS * BURST * seconds / PERIOD
+    yield Figure("accepted by emit()", sum(accepted.values()), "events", at_least=int(load))
     yield Figure("refused by emit()", refused, "events", at_most=0)
     outcomes = Counter(outcome for each in operators for outcome in each.calls.values())
     for outcome in ("done", "not run", "unknown"):
