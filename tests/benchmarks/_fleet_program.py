@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import os
 import random
 import sys
 import threading
@@ -51,6 +52,7 @@ class Hosts:
     def start(self, first, last, url, folder, objects, restless, timers):
         # Hundreds of threads share this GIL. Waking every 5 ms to ask for it would take both cores.
         sys.setswitchinterval(0.5)
+        os.nice(10)  # real agents would not take the cores of their broker and consoles
         sys.addaudithook(self._audit)
         journal._UPKEEP = timers.pop("upkeep", journal._UPKEEP)
         logging.getLogger("staysail").setLevel(logging.ERROR)

@@ -2,7 +2,7 @@
 
 Each agent has its own connection, and each object a gauge that every query computes. The agents,
 the broker and the consoles share this machine, so these are not the defaults: agents run 100 to a
-process with a GIL switch interval of 0.5 s, rings of 256 KiB, one worker and state in memory;
+process at nice 10, with a GIL switch interval of 0.5 s, 256 KiB rings and state in memory;
 heartbeats, publishing and syncing come every 20 s, and a journal's upkeep every 600 s.
 Back-off and the consoles' settings are the defaults.
 

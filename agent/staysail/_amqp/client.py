@@ -61,6 +61,8 @@ class Connection:
         scrub: Callable[[str], str] = str,
     ) -> None:
         self.user = user
+        #: Called when the broker has opened, and for each answer to a management request.
+        self.on_progress: Callable[[], None] = _nothing
         self._idle = idle = max(idle, MIN_IDLE)
         self._scrub = scrub
         self._has_ended = False
@@ -310,7 +312,7 @@ class Connection:
             self.fail(LinkError(f"it closed {what}" + (f": {text}" if text else "")))
 
     def on_open(self) -> None:
-        pass
+        self.on_progress()
 
     def on_close(self, condition: Condition) -> None:
         self._ended("the connection", condition)
@@ -357,6 +359,7 @@ class Connection:
             number = envelope.correlation_id if envelope else None
             if type(number) is str and number in self._responses:
                 self._responses[number] = envelope
+                self.on_progress()
                 self._changed.unpark_all()
         elif link in self._inboxes and not link.closing:
             inbox, receive = self._inboxes[link]

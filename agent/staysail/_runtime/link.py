@@ -95,6 +95,12 @@ class Link:
             self.state, self.failures, self._has_been_up = "up", 0, True
             self._on_change()
 
+        def progress() -> None:
+            # A broker that a whole fleet returns to is slow. To give up on it would add a queue to
+            # delete and another attempt to its work, and the fleet might never get back.
+            if setting_up.deadline < math.inf:
+                setting_up.deadline = trio.current_time() + settings.connect_timeout
+
         with trio.move_on_after(settings.connect_timeout) as setting_up:
             try:
                 async with self._dialer.dial(broker) as (stream, user):
@@ -107,6 +113,7 @@ class Link:
                         on_bad_message=self._on_bad_message,
                         scrub=self._dialer.scrub,
                     )
+                    connection.on_progress = progress
                     return await connection.run(lambda opened: session(opened, ready))
             except LinkError as error:
                 return error
