@@ -13,6 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from staysail._journal.orphans import discard_rings
 
 #: With the default timers, a thousand agents overload two cores.
@@ -75,6 +77,10 @@ class Fleet(contextlib.ExitStack):
     def change_one_each(self):
         """Returns once the broker has each agent's update."""
         self._ask("change_one_each")
+
+    def cpu(self):
+        """The seconds that all its processes have used."""
+        return sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in self._processes)
 
     def attempts(self):
         """When, by ``time.monotonic()``, any agent has tried to connect."""

@@ -11,7 +11,7 @@ queue bound to every key that agents broadcast on.
 
 For the restart, the broker gets SIGTERM and is started as soon as it has ended. Times run from
 when its port accepts again, and an agent is back when a listener hears its heartbeat. Throughout,
-each host emits 5 numbered events every 10 s. The subscriber has no durable queue, so what it
+each host emits 5 numbered events every 30 s. The subscriber has no durable queue, so what it
 misses must be replayed from the journals.
 """
 
@@ -37,7 +37,7 @@ from support.waiting import eventually
 
 AGENTS, OBJECTS = 1000, 100
 HEARTBEAT = SLOW_TIMERS["heartbeat"]
-BURST, PERIOD = 5, 10
+BURST, PERIOD = 5, 30
 PATIENCE = 60
 
 
@@ -69,8 +69,10 @@ def _unit_costs(node, bare):
     yield Figure("  for each object", for_a_row / 1e3, "kB")
 
 
-def _new_consoles(node):
+def _new_consoles(node, fleet):
+    before = _cpu(node), fleet.cpu()
     rounds = [consoles.in_new_process(consoles.survey, node.url()) for _ in range(3)]
+    spent = (_cpu(node) - before[0]) / 3, (fleet.cpu() - before[1]) / 3
 
     def each(name):
         return [result[name] for result in rounds]
@@ -80,7 +82,9 @@ def _new_consoles(node):
     yield Figure("objects returned, fewest", min(each("objects")), at_least=AGENTS * OBJECTS)
     yield Figure("  slowest", max(each("querying")), "s", at_most=5)
     cpu = statistics.median(each("query_cpu"))
-    yield Figure("  console's CPU for each", 1e6 * cpu / (AGENTS * OBJECTS), "µs")
+    yield Figure("  console's CPU", cpu, "s")
+    yield Figure("  broker's CPU, with the finding", spent[0], "s")
+    yield Figure("  agents' CPU, with the finding", spent[1], "s")
 
 
 def _rows(messages):
@@ -120,10 +124,10 @@ def _restart(node, fleet, console):
     with ThreadPoolExecutor(1) as pool:
         starting = pool.submit(node.start)
         eventually(lambda: _accepts(node.port), PATIENCE)
-        opened, cpu = time.monotonic(), _cpu(node)
+        opened, before = time.monotonic(), (_cpu(node), fleet.cpu())
         back = [at - opened for at in consoles.first_heartbeats(node.url(), AGENTS, PATIENCE)]
         starting.result()
-    cpu = _cpu(node) - cpu
+    spent = _cpu(node) - before[0], fleet.cpu() - before[1]
     eventually(lambda: consoles.alive(console) == AGENTS, PATIENCE)
     shown = time.monotonic() - opened
     attempts = [moment - opened for moment in fleet.attempts() if moment >= stopped]
@@ -137,7 +141,8 @@ def _restart(node, fleet, console):
     yield Figure("  most in a second while it was down", _busiest_second(attempts[: -len(later)]))
     yield Figure("  most in a second once it was up", _busiest_second(later), at_most=AGENTS / 2)
     yield Figure("  most agents back in a second", _busiest_second(back))
-    yield Figure("  broker's CPU for each, with backlog", 1e3 * cpu / AGENTS, "ms")
+    yield Figure("  broker's CPU until then", spent[0], "s")
+    yield Figure("  agents' CPU until then", spent[1], "s")
     _draw(stopped - opened, attempts, back)
 
 
@@ -157,9 +162,9 @@ def _draw(stopped, attempts, back):
 def _events_across_a_restart(node, fleet):
     with consoles.Subscriber(node.url()) as subscriber:
         fleet.begin_trickle(BURST, PERIOD)
-        time.sleep(PERIOD)
+        time.sleep(PERIOD / 2)
         yield from _restart(node, fleet, subscriber.console)
-        time.sleep(PERIOD)
+        time.sleep(PERIOD / 2)
         counts, numbers = fleet.end_trickle(), subscriber.numbers
         give_up = time.monotonic() + PATIENCE
         while any(n not in numbers[name] for name, n in counts.items()):
@@ -169,7 +174,7 @@ def _events_across_a_restart(node, fleet):
     lost = sum(len(set(range(1, n + 1)) - set(numbers[name])) for name, n in counts.items())
     repeated = sum(len(got) - len(set(got)) for got in numbers.values())
     reordered = sum(a > b for got in numbers.values() for a, b in itertools.pairwise(got))
-    yield Figure("events emitted", sum(counts.values()), at_least=2 * BURST * AGENTS)
+    yield Figure("events emitted", sum(counts.values()), at_least=BURST * AGENTS)
     yield Figure("  lost", lost, at_most=0)
     yield Figure("  repeated", repeated, at_most=0)
     yield Figure("  out of order", reordered, at_most=0)
@@ -181,6 +186,6 @@ def run() -> Iterator[Figure]:
         bare = _resident(node)
         with Fleet(node.url(), agents=AGENTS, objects=OBJECTS, **SLOW_TIMERS) as fleet:
             yield from _unit_costs(node, bare)
-            yield from _new_consoles(node)
+            yield from _new_consoles(node, fleet)
             yield from _bystander(node, fleet)
             yield from _events_across_a_restart(node, fleet)

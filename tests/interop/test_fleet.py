@@ -12,6 +12,7 @@ from staysail._protocol.sequencer import Sequencer
 from staysail.console import Record, State, _events
 from staysail.console._fleet import Fleet, Selector
 from staysail.console._watch import WatchFeed
+from staysail.testing import Proxy
 from support.acme import Queue, Tick
 from support.waiting import PATIENCE, eventually, until
 
@@ -75,3 +76,11 @@ def test_a_watch_calls_no_agent_unknown_until_discovery_has_ended(hub_site):
         assert feed.take().state is State.UNKNOWN
 
     trio.run(watch)
+
+
+def test_an_attempt_that_keeps_making_progress_may_outlast_its_timeout(hub_site):
+    # Eight round trips take 4.8 s, of which the first three reach the broker's open.
+    with Proxy(hub_site.broker.url) as proxy, proxy.latency(0.3):
+        agent = hub_site.agent(url=proxy.url, connect_timeout=3.5, connected=False)
+        eventually(lambda: agent._health.link == "up")
+        agent.close()
