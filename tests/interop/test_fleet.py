@@ -61,7 +61,7 @@ def test_a_live_batch_is_delivered_with_no_visit_to_the_other_streams(hub_site, 
 def test_a_watch_calls_no_agent_unknown_until_discovery_has_ended(hub_site):
     agent = hub_site.agent()
     agent.add(Queue(name="inbox"))
-    beat = agent._run.service._heartbeat()
+    beat = agent._run.service._heartbeats.current()
 
     async def watch():
         session = SimpleNamespace(directory=Directory(), discovered=False)

@@ -1,7 +1,6 @@
 """Serves calls and writes: who may, with which arguments, at most once, and on the record."""
 
 import logging
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import trio
@@ -10,88 +9,16 @@ from .._errors import InvalidValueError, OutcomeUnknownError, RefusedError
 from .._protocol.ledger import MAX_TIMEOUT, Admission, Ledger
 from .._protocol.messages import Answer, Call, Write, encode
 from .._protocol.packing import MAX_VALUE_BYTES, pack
-from .._schema.compile import Member, Signature
+from .._schema.compile import Signature
 from .._schema.text import printable
-from .._schema.values import plain
-from .builtin import Audit
+from .audit import Action
 from .context import Caller, Context
 from .hostcode import Host, Job, Pools
 from .registry import Entry
+from .secrets import scrub, secrets_of
 from .served import find
 
 MAX_PENDING = 256
-_AUDITED_BYTES = 1024
-_HIDDEN = "<secret>"
-
-
-def secrets_of(entry: Entry) -> list[Any]:
-    held = vars(entry.target)
-    return [held.get(n) for n, member in entry.definition.stored.items() if member.field.secret]
-
-
-def scrub(text: str, secrets: list[Any]) -> str:
-    """Remove secret values from text that the host's code wrote, such as an exception's."""
-    for form in sorted(set(_forms(secrets)) - {""}, key=len, reverse=True):
-        text = text.replace(form, _HIDDEN)
-    return text
-
-
-def _forms(value: Any) -> Iterator[str]:
-    if type(value) in (list, tuple, dict):
-        for member in list(value.values() if type(value) is dict else value):
-            yield from _forms(member)
-    elif type(value) is bytes:
-        yield from (repr(value)[2:-1], value.decode(errors="ignore"), value.hex())
-    elif isinstance(value, str):
-        yield from (str.__str__(value), str.__repr__(value)[1:-1], ascii(str.__str__(value))[1:-1])
-    elif type(value).__module__ in ("builtins", "uuid", "datetime") and value not in (
-        None,
-        True,
-        False,
-    ):
-        yield str(value)
-
-
-def _brief(value: Any) -> Any:
-    try:
-        size = len(pack(plain(value, 1)))
-    except InvalidValueError:
-        return "<too deep>"
-    return value if size <= _AUDITED_BYTES else f"<{size} bytes>"
-
-
-class _Action:
-    """One call or write on its way through. It learns what may be recorded as it goes."""
-
-    def __init__(self, request: Call | Write, caller: Caller) -> None:
-        self.request, self.caller = request, caller
-        self.given = request.arguments if isinstance(request, Call) else request.values
-        self.members = [request.method] if isinstance(request, Call) else list(request.values)
-        self.key = request.key
-        self.declared: Mapping[str, Member] = {}
-
-    def audit(self, outcome: str, code: str = "", message: str = "") -> Audit:
-        # A misspelt name may hide a secret, so only values known to be harmless are kept.
-        arguments = {
-            name[:100]: _brief(value) if self._is_public(name) else _HIDDEN
-            for name, value in list(self.given.items())[:64]
-        }
-        return Audit(
-            caller=self.caller.verified,
-            request=f"{self.caller.console}-{self.request.id}",
-            action="call" if isinstance(self.request, Call) else "set",
-            schema=self.request.schema[:200],
-            key={name[:100]: _brief(part) for name, part in list(self.key.items())[:16]},
-            member=", ".join(self.members)[:1000],
-            arguments=arguments,
-            outcome=outcome,
-            code=code,
-            message=message[:2000],
-            via=self.request.via[:100],
-        )
-
-    def _is_public(self, name: str) -> bool:
-        return name in self.declared and not self.declared[name].field.secret
 
 
 class Calls:
@@ -99,13 +26,13 @@ class Calls:
         self._context = context
         self._pools = Pools("method", host)
         self._ledger = Ledger()
-        self._running: dict[_Action, Job] = {}
+        self._running: dict[Action, Job] = {}
         self._closing = False
         #: A user who needs no listing: the owner of the hub's Unix socket.
         self.owner = ""
 
     async def serve(self, request: Call | Write, caller: Caller) -> None:
-        context, action = self._context, _Action(request, caller)
+        context, action = self._context, Action(request, caller)
         try:
             self._authorise(action)
         except RefusedError as error:
@@ -126,7 +53,7 @@ class Calls:
                 answer = self._conclude(action, "refused", code=error.code, message=error.message)
             self._ledger.record(identity, answer)
 
-    def _authorise(self, action: _Action) -> None:
+    def _authorise(self, action: Action) -> None:
         request, user = action.request, action.caller.verified
         if request.stream != self._context.stream:
             raise RefusedError("restarted", "the request was meant for another run of this agent")
@@ -145,14 +72,14 @@ class Calls:
                     cause = f"an anonymous caller may not use {what}; log in as an operator"
                 raise RefusedError("forbidden", cause)
 
-    def _conclude(self, action: _Action, outcome: str, result: Any = None, **why: str) -> bytes:
+    def _conclude(self, action: Action, outcome: str, result: Any = None, **why: str) -> bytes:
         context = self._context
         context.emit(action.audit(outcome, **why))
         answer = Answer(context.name, context.stream, action.request.id, outcome, result, **why)
         context.reply(action.caller, encoded := encode(answer))
         return encoded
 
-    async def _perform(self, action: _Action) -> bytes:
+    async def _perform(self, action: Action) -> bytes:
         request, now = action.request, self._context.clock()
         if self._closing:
             raise RefusedError("closing", "the agent is shutting down")
@@ -185,7 +112,7 @@ class Calls:
             return entry
         raise RefusedError("expired", "the deadline passed while its object was being looked up")
 
-    def _convert(self, action: _Action, what: str) -> dict[str, Any]:
+    def _convert(self, action: Action, what: str) -> dict[str, Any]:
         values = {}
         for name, value in action.given.items():
             if name not in action.declared:
@@ -199,7 +126,7 @@ class Calls:
                 raise RefusedError("bad-argument", f"{name}: {error}") from None
         return values
 
-    def _write(self, action: _Action, entry: Entry) -> None:
+    def _write(self, action: Action, entry: Entry) -> None:
         action.declared = entry.definition.members
         for name in action.given:
             if name in action.declared and not action.declared[name].field.writable:
@@ -209,7 +136,7 @@ class Calls:
         for name, value in self._convert(action, "property").items():
             entry.definition.setters[name](entry.target, value)
 
-    async def _call(self, action: _Action, entry: Entry, signature: Signature) -> bytes:
+    async def _call(self, action: Action, entry: Entry, signature: Signature) -> bytes:
         context, name = self._context, signature.method.name
         action.declared = signature.arguments
         arguments = self._convert(action, "argument")

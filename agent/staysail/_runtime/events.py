@@ -7,6 +7,7 @@ import trio
 
 from .._amqp.client import Connection
 from .._amqp.engine import Outcome
+from .._amqp.pump import Bell
 from .._errors import ProtocolError, RefusedError
 from .._journal.formats import Slice
 from .._protocol import keys
@@ -54,6 +55,11 @@ class EventPublisher:
         self._next: dict[str, int] = {}
         self._ended: set[str] = set()
         self._in_flight: deque[_InFlight] = deque()
+
+    async def keep_publishing(self, due: Bell) -> None:
+        while True:
+            await due.wait()
+            await self.publish_all()
 
     async def publish_all(self) -> None:
         context, journal = self._context, self._context.journal

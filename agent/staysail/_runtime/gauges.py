@@ -9,10 +9,10 @@ from typing import Any
 import trio
 
 from .._errors import InvalidValueError
-from .calls import scrub, secrets_of
 from .context import Context
 from .hostcode import Fault, Host, Job, Pools, fault_of, is_async
 from .registry import Entry
+from .secrets import scrub, secrets_of
 
 DEADLINE = 2.0
 _STUCK = Fault(TimeoutError, f"the gauge did not return within {DEADLINE:g} s", "")
@@ -63,7 +63,7 @@ class _Sweep:
 class Gauges:
     def __init__(self, context: Context, host: Host) -> None:
         self._context = context
-        self._pools = Pools("gauge", host)
+        self.pools = Pools("gauge", host)
         self._sweeps: dict[tuple[type, str], _Sweep] = {}
 
     async def read(self, entries: list[Entry]) -> list[tuple[dict[str, Any], dict[str, str]]]:
@@ -107,7 +107,7 @@ class Gauges:
                     return [_STUCK] * len(entries)
                 await earlier.job.done.wait()
             sweep = self._sweeps[which] = _Sweep(which[1], entries, self._context)
-            self._pools.submit(sweep.job, sweep.function, entries[0].owner)
+            self.pools.submit(sweep.job, sweep.function, entries[0].owner)
             await sweep.job.done.wait()
             if self._sweeps.get(which) is sweep:
                 del self._sweeps[which]
@@ -118,4 +118,4 @@ class Gauges:
         )
 
     def stop(self) -> None:
-        self._pools.stop()
+        self.pools.stop()

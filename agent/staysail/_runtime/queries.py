@@ -27,7 +27,7 @@ async def serve_query(context: Context, gauges: Gauges, query: Query, caller: Ca
         raise RefusedError("bad-predicate", str(error)) from None
     table = following = None
     if source := context.registry.sources.get(query.schema):
-        entries, following = await look_up(gauges._pools, source, query.key, query.after)
+        entries, following = await look_up(gauges.pools, source, query.key, query.after)
     else:
         table = context.registry.table(query.schema)
         entries = context.registry.matching(query.schema, query.key)

@@ -14,7 +14,6 @@
 import logging
 import math
 import os
-import socket
 import threading
 import time
 import traceback
@@ -25,37 +24,33 @@ import trio
 from .._amqp.client import Connection
 from .._amqp.pump import Bell
 from .._amqp.url import UNIX
-from .._errors import LinkError
 from .._journal.journal import STALLED, Journal
 from .._journal.ring import Ring
 from .._journal.slots import name_folder
 from .._journal.store import Limits
 from .._protocol import keys
-from .._protocol.messages import Heartbeat, Holding, Message, as_map, encode
+from .._protocol.messages import Holding, Message, as_map, encode
 from .._schema.classes import Event
 from .._threads import post
-from .._version import VERSION
 from .builtin import AgentHealth
 from .context import Caller
 from .events import EventPublisher
 from .health import Health
+from .heartbeats import Heartbeats
 from .hostcode import Host
 from .link import Link
 from .log import Log
 from .options import AgentSettings
-from .pacing import keep_collecting, keep_ticking, sleep_in_step
+from .pacing import keep_collecting, keep_ticking
 from .recorder import Losses, Recorder
 from .registry import Registry
 from .requests import Requests
-from .updates import discard_changes, publish_changes
+from .updates import Updates, discard_changes, publish_changes
 from .watchdogs import Watchdogs
 
 #: Seconds after the order to close by which each step gives way to the next.
 CALLS_END, EVENTS_END, LINK_END, DISK_END = 0.02, 0.045, 0.065, 0.095
 _INBOX_BYTES = 16 * 1024 * 1024
-#: Changes merge while the last are unsettled, but only for this long: one watcher on a frozen node
-#: of a cluster must not leave the others with old values.
-_UPDATES_WAIT = 1.0
 
 
 def new_stream(settings: AgentSettings, capacity: int, **more: object) -> tuple[Ring, Holding]:
@@ -91,15 +86,15 @@ class Service:
         self._health = Health(self, published, self._link)
         limits = Limits(settings.journal_bytes, settings.journal_age)
         self.journal = Journal(ring, own, limits, settings.sync_interval, self._health)
-        self._hostname = socket.gethostname()
+        self._heartbeats = Heartbeats(self, self._health)
+        self._updates = Updates(self, self._heartbeats)
         self._token: trio.lowlevel.TrioToken | None = None
         self._clock: Callable[[], float] = lambda: 0.0
         self._created = time.monotonic()
         self._close_ordered: float | None = None
         self._stop, self._sealed = trio.Event(), trio.Event()
         self._stopped_at = math.inf
-        self._emitted, self._events_due, self._updates_due = Bell(), Bell(), Bell()
-        self._updates_begun = self._updates_settled = self._catalogued = 0
+        self._emitted, self._events_due = Bell(), Bell()
         self.on_tick: Callable[[], None] = lambda: None
         #: Set when ``post`` can be used, or never will be.
         self.running = threading.Event()
@@ -260,8 +255,8 @@ class Service:
         if not self.connection:
             discard_changes(self)
             return changed
-        if changed := changed or self._catalogued != len(registry.definitions):
-            self._updates_due.ring()
+        if changed := changed or self._heartbeats.outdated:
+            self._updates.due.ring()
         if unsent := bool(self.journal.holdings.unsent()):  # adopted from a dead sibling
             self._events_due.ring()
         return changed or unsent
@@ -293,78 +288,27 @@ class Service:
                     self._requests.receive,
                     max_bytes=_INBOX_BYTES,
                 )
-            self._beat(connection)
+            self._heartbeats.send(connection)
             await connection.taken()  # under an alarm, everything else looks healthy
             ready()
             self._events_due.ring()
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._keep_beating, connection)
-                nursery.start_soon(self._keep_publishing, publisher)
-                nursery.start_soon(self._keep_updating, connection)
+                nursery.start_soon(self._heartbeats.keep_sending, connection)
+                nursery.start_soon(publisher.keep_publishing, self._events_due)
+                nursery.start_soon(self._updates.keep_publishing, connection)
                 await self._sealed.wait()
                 nursery.cancel_scope.cancel()
             with trio.move_on_at(self._stopped_at + EVENTS_END):
                 await publisher.publish_all()
                 await publish_changes(self)
-            self._beat(connection, goodbye=True)
+            self._heartbeats.send(connection, goodbye=True)
             await connection.settled()
         finally:
             self.connection = None
 
-    def _heartbeat(self, *, goodbye: bool = False) -> Heartbeat:
-        registry, holdings = self.registry, self.journal.holdings
-        return Heartbeat(
-            self.name,
-            self.stream,
-            self.clock(),
-            time.time_ns(),
-            self.settings.link.heartbeat,
-            self._health.epoch,
-            goodbye,
-            self.settings.labels,
-            self._hostname,
-            os.getpid(),
-            f"staysail {VERSION}",
-            holdings.backlog,
-            registry.catalog("object"),
-            registry.catalog("event"),
-            {name: table.revision for name, table in registry.tables.copy().items()},
-            holdings.heads(),
-        )
-
-    def _beat(self, connection: Connection, *, goodbye: bool = False) -> None:
-        self._catalogued = len(self.registry.definitions)
-        key = keys.key(keys.BEAT, self.stream, connection.user)
-        if not connection.publish(key, encode(self._heartbeat(goodbye=goodbye))):
-            connection.fail(LinkError("it is not taking our messages"))
-
     def _answer_locate(self, caller: Caller) -> None:
         self._health.refresh()
-        self.reply(caller, self._heartbeat())
-
-    async def _keep_beating(self, connection: Connection) -> None:
-        while True:
-            await sleep_in_step(self.clock(), self.settings.link.heartbeat)
-            self._beat(connection)
-
-    async def _keep_publishing(self, publisher: EventPublisher) -> None:
-        while True:
-            await self._events_due.wait()
-            await publisher.publish_all()
-
-    async def _keep_updating(self, connection: Connection) -> None:
-        outcomes, unsettled = trio.Semaphore(0), 0
-        while True:
-            await self._updates_due.wait()
-            self._updates_begun += 1
-            if self._catalogued != len(self.registry.definitions):
-                self._beat(connection)
-            unsettled += await publish_changes(self, lambda _: outcomes.release())
-            with trio.move_on_after(_UPDATES_WAIT):
-                while unsettled:
-                    await outcomes.acquire()
-                    unsettled -= 1
-                self._updates_settled = self._updates_begun
+        self.reply(caller, self._heartbeats.current())
 
     async def _sync(self) -> bool:
         """Wait until what was emitted so far is on the disk, and what was relayed is held."""
@@ -379,16 +323,16 @@ class Service:
 
     async def flush(self) -> bool:
         """Wait until what was emitted and changed so far is on the disk and settled."""
-        journal, round_wanted = self.journal, self._updates_begun + 1
-        self._updates_due.ring()
+        journal, round_wanted = self.journal, self._updates.begun + 1
+        self._updates.due.ring()
         await self._sync()
         self._events_due.ring()
         wanted = [(about.stream, about.last) for about in journal.holdings.unsent()]
         while True:
             waiting = (journal.holdings.get(stream) for stream, _ in wanted)
             unsent = any(a and a.sent < n for a, (_, n) in zip(waiting, wanted, strict=True))
-            if self._updates_settled < round_wanted:
-                self._updates_due.ring()
+            if self._updates.settled < round_wanted:
+                self._updates.due.ring()
             elif not unsent:
                 return not journal.failed
             await trio.sleep(0.002 if self.connection else 0.02)

@@ -10,13 +10,42 @@ from typing import Any
 
 import trio
 
-from .._amqp.client import OnOutcome
+from .._amqp.client import Connection, OnOutcome
+from .._amqp.pump import Bell
 from .._protocol import keys
 from .._protocol.messages import Update, encode
 from .._protocol.packing import BATCH_BYTES
 from .context import Context
+from .heartbeats import Heartbeats
 from .registry import Entry
 from .rows import STRIDE, pack_row
+
+#: Changes merge while the last are unsettled, but only for this long: one watcher on a frozen node
+#: of a cluster must not leave the others with old values.
+_WAIT = 1.0
+
+
+class Updates:
+    """Publishes a round of changes whenever ``due`` rings. The counts of rounds are for a flush."""
+
+    def __init__(self, context: Context, heartbeats: Heartbeats) -> None:
+        self._context, self._heartbeats = context, heartbeats
+        self.due = Bell()
+        self.begun = self.settled = 0
+
+    async def keep_publishing(self, connection: Connection) -> None:
+        outcomes, unsettled = trio.Semaphore(0), 0
+        while True:
+            await self.due.wait()
+            self.begun += 1
+            if self._heartbeats.outdated:
+                self._heartbeats.send(connection)
+            unsettled += await publish_changes(self._context, lambda _: outcomes.release())
+            with trio.move_on_after(_WAIT):
+                while unsettled:
+                    await outcomes.acquire()
+                    unsettled -= 1
+                self.settled = self.begun
 
 
 def _take(context: Context) -> tuple[dict[str, list[Entry]], dict[str, list[Mapping[str, Any]]]]:
