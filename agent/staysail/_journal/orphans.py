@@ -24,7 +24,7 @@ from .ring import DATA_AT, WORDS_AT, ring_prefix
 #: How long a ring with events is kept when its state folder cannot be found. The folder may only
 #: be hidden from us, in another mount namespace.
 HOMELESS_SECONDS = 3600.0
-_NAME = re.compile(r"staysail-\d+-[0-9a-f]{8}-([0-9a-f]+)\.ring")
+_NAME = re.compile(r"staysail-(?P<owner>\d+)-[0-9a-f]{8}-(?P<stream>[0-9a-f]+)\.ring")
 
 
 class Remains(NamedTuple):
@@ -36,16 +36,28 @@ class Remains(NamedTuple):
     records: bytes
 
 
+def _listed(place: str, prefix: str) -> dict[str, str]:
+    try:
+        names = [name for name in os.listdir(place) if name.startswith(prefix)]
+    except OSError:
+        return {}
+    matches = filter(None, map(_NAME.fullmatch, names))
+    return {match["stream"]: os.path.join(place, match[0]) for match in matches}
+
+
 def ring_paths(folder: str) -> dict[str, str]:
     """The rings of one name's state folder, live or dead, by stream."""
-    found = {}
     # One that is in the folder belongs to it, even if the folder had another path then.
-    for place, prefix in ((ring.SHARED_MEMORY, ring_prefix(folder)), (folder, ring_prefix())):
-        with contextlib.suppress(OSError):
-            for name in os.listdir(place):
-                if name.startswith(prefix) and (match := _NAME.fullmatch(name)):
-                    found[match[1]] = os.path.join(place, name)
-    return found
+    return _listed(ring.SHARED_MEMORY, ring_prefix(folder)) | _listed(folder, ring_prefix())
+
+
+def owners_rings(folder: str) -> dict[str, str]:
+    """Every ring of the user who owns the folder, by stream, for a reader from outside.
+
+    It cannot use ``ring_paths``: a ring's name depends on how its agent spelt the folder's path.
+    """
+    prefix = f"staysail-{os.stat(folder).st_uid}-"
+    return _listed(ring.SHARED_MEMORY, prefix) | _listed(folder, prefix)
 
 
 class RingFile:
@@ -55,7 +67,7 @@ class RingFile:
         owner = os.geteuid() if owner is None else owner
         self.path = path
         match = _NAME.fullmatch(os.path.basename(path))
-        self.stream = match[1] if match else ""
+        self.stream = match["stream"] if match else ""
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         self._file = open_tracked(lambda: io.FileIO(os.open(path, flags)))
         try:
@@ -133,6 +145,18 @@ class RingFile:
 
     def close(self) -> None:
         self._file.close()
+
+
+@contextlib.contextmanager
+def opened_ring(path: str | None) -> Iterator[RingFile | None]:
+    """One of ``owners_rings``, or None if there is none or it has just gone."""
+    try:
+        match = _NAME.fullmatch(os.path.basename(path or ""))
+        file = RingFile(path, owner=int(match["owner"])) if path and match else None
+    except FileNotFoundError:  # its agent has exited, or its events have been taken over
+        file = None
+    with contextlib.closing(file) if file else contextlib.nullcontext():
+        yield file
 
 
 def _follow(data: mmap.mmap, seed: int, tail: int, last: int) -> Iterator[tuple[int, int, int]]:

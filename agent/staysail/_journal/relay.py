@@ -14,11 +14,11 @@ from urllib.parse import unquote
 from .._errors import ProtocolError
 from .._protocol.messages import Holding, from_map
 from .formats import NewerFormatError
-from .orphans import RingFile
+from .orphans import RingFile, opened_ring, owners_rings
 from .recovery import close_stream
 from .slots import base_name, is_running, slot_name, slot_numbers
 from .stream import StreamFolder, streams_in
-from .survey import agent_folders, opened_ring, rings_of
+from .survey import agent_folders
 
 
 class Copier:
@@ -56,7 +56,7 @@ class Copier:
         dead = [number for number in slots if not is_running(folder, number)]
         if slots and not dead:
             return
-        rings = rings_of(folder)
+        rings = owners_rings(folder)
         for number in dead:
             for stream in filter(self._is_due, slots[number]):
                 yield self._copy_stream(folder, number, stream)
@@ -76,7 +76,7 @@ class Copier:
     def _copy_stream(self, folder: str, number: int, stream: str) -> bool:
         path, name = os.path.join(folder, str(number), stream), unquote(os.path.basename(folder))
         # The ring first: whoever empties it writes the folder before deleting it.
-        with opened_ring(known := rings_of(folder).get(stream)) as ring:
+        with opened_ring(known := owners_rings(folder).get(stream)) as ring:
             if known and not ring:
                 return False  # it is being moved
             source = StreamFolder.load(path, slot_name(name, number))

@@ -7,7 +7,6 @@ in the folder meanwhile, so a file can vanish or be half written.
 import contextlib
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -15,15 +14,13 @@ from urllib.parse import unquote
 
 from .._errors import ProtocolError
 from .._protocol.messages import Holding, from_map
-from . import ring
 from .formats import MARKER, RECORD, NewerFormatError, scan, seed_of
-from .orphans import RingFile
+from .orphans import RingFile, opened_ring, owners_rings
 from .slots import is_running, slot_name, slot_numbers
 from .stream import StreamFolder, load_label, read_file, streams_in
 
 T = TypeVar("T")
 
-_RING = re.compile(r"staysail-(\d+)-[0-9a-f]{8}-([0-9a-f]+)\.ring")
 _LOCK = re.compile(r"\d+\.(lock|alive)")
 
 
@@ -112,30 +109,8 @@ def _unreadable(error: OSError, path: str) -> str:
     return f"cannot read {error.filename or path}: {error.strerror or error}"
 
 
-def rings_of(folder: str) -> dict[str, str]:
-    # By stream alone: a ring's name depends on how its agent spelt the path of the folder.
-    owner, found = os.stat(folder).st_uid, {}
-    for place in (ring.SHARED_MEMORY, folder):
-        with contextlib.suppress(OSError):
-            for name in os.listdir(place):
-                if (match := _RING.fullmatch(name)) and int(match[1]) == owner:
-                    found[match[2]] = os.path.join(place, name)
-    return found
-
-
-@contextlib.contextmanager
-def opened_ring(path: str | None) -> Iterator[RingFile | None]:
-    try:
-        match = _RING.fullmatch(os.path.basename(path or ""))
-        file = RingFile(path, owner=int(match[1])) if path and match else None
-    except FileNotFoundError:  # its agent has exited, or its events have been taken over
-        file = None
-    with contextlib.closing(file) if file else contextlib.nullcontext():
-        yield file
-
-
 def _survey_name(name: str, folder: str) -> list[SlotReport]:
-    rings = rings_of(folder)
+    rings = owners_rings(folder)
     reports = [_survey_slot(name, folder, number, rings) for number in slot_numbers(folder)]
     reports = reports or [SlotReport(name, folder)]
     for stream, path in rings.items():
