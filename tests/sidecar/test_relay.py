@@ -6,7 +6,7 @@ import sys
 import trio
 
 from staysail._journal.formats import write_label
-from staysail._sidecar.relay import relay_once
+from staysail._sidecar.relay import Relay
 from support.acme import Tick
 from support.daemons import NO_BROKER, Daemon
 from support.sidecars import Sidecar
@@ -15,9 +15,15 @@ from support.waiting import PATIENCE, eventually, take
 TICKS = "for n in range({}, {}): agent.emit(Tick(n=n))"
 
 
-def relay(sidecar, *folders):
-    trio.run(relay_once, sidecar, list(map(str, folders)))
-    assert sidecar.flush(PATIENCE)
+def relaying(sidecar, *folders):
+    """A function that makes one pass, and sends what it finds."""
+    relay = Relay(sidecar, list(map(str, folders)))
+
+    def look():
+        trio.run(relay.look_now)
+        assert sidecar.flush(PATIENCE)
+
+    return look
 
 
 def contents(folder):
@@ -33,7 +39,7 @@ def test_a_crashed_daemons_events_arrive_once_whoever_sends_them(hub_site, tmp_p
     before = contents(theirs)
 
     with hub_site.console().events(schema="acme.*", from_start=True) as events:
-        relay(sidecar, theirs)
+        relaying(sidecar, theirs)()
         relayed = take(events, 1000)
         assert [event.values["n"] for event in relayed] == list(range(1000))
         assert {(event.agent, event.relay) for event in relayed} == {("worker", "side")}
@@ -48,12 +54,13 @@ def test_a_crashed_daemons_events_arrive_once_whoever_sends_them(hub_site, tmp_p
 
 def test_a_live_daemon_is_left_alone(hub_site, tmp_path):
     sidecar = hub_site.agent("side")
+    look = relaying(sidecar, tmp_path)
     with Daemon(state_dir=tmp_path) as daemon:
         daemon.do(TICKS.format(0, 5))
-        relay(sidecar, tmp_path)
+        look()
         assert len(sidecar._run.service.journal.holdings.heads()) == 1
         daemon.end()
-    relay(sidecar, tmp_path)
+    look()
     with hub_site.console().events(from_start=True) as events:
         assert [event.values["n"] for event in take(events, 5)] == list(range(5))
 
@@ -66,10 +73,8 @@ def test_events_from_exit_handlers_are_relayed_and_a_restarted_sidecar_keeps_the
         daemon.end("agent.emit(Tick(n=0)); sys.exit()")
     with hub_site.agent("side") as sidecar:
         # One pass can meet the ring while the sidecar's own sweep is moving it.
-        holdings = sidecar._run.service.journal.holdings
-        eventually(
-            lambda: relay(sidecar, tmp_path) or sum(a.last for a in holdings._streams.values()) == 2
-        )
+        holdings, look = sidecar._run.service.journal.holdings, relaying(sidecar, tmp_path)
+        eventually(lambda: look() or sum(a.last for a in holdings._streams.values()) == 2)
     again = hub_site.agent("side")
     holdings = again._run.service.journal.holdings
     assert holdings.get(holdings.own.previous).agent == "side"
@@ -81,7 +86,7 @@ def test_a_journal_speaks_only_under_its_folders_name(hub_site, tmp_path):
     with Daemon(state_dir=tmp_path, name="payroll") as daemon:
         daemon.end("agent.emit(Tick(n=0)); sys.exit()")
     (tmp_path / "payroll").rename(tmp_path / "guest")
-    relay(hub_site.agent("side"), tmp_path)
+    relaying(hub_site.agent("side"), tmp_path)()
     with hub_site.console().events(from_start=True) as events:
         assert take(events, 1)[0].agent == "guest"
 
@@ -92,12 +97,32 @@ def test_a_folder_that_cannot_be_relayed_is_a_finding_until_it_can(hub_site, tmp
     (about,) = tmp_path.glob("worker/1/*/about")
     about.write_bytes(write_label("about", {}, version=99))
     sidecar, console = hub_site.agent("side"), hub_site.console()
-    relay(sidecar, tmp_path, tmp_path / "not made yet")
+    look = relaying(sidecar, tmp_path, tmp_path / "not made yet")
+    look()
     (found,) = console.get("staysail.finding").items
+    assert found.values["code"] == "failed-relay"
     assert "from a newer release" in found.values["summary"]
     about.unlink()
-    relay(sidecar, tmp_path)
+    look()
     assert console.get("staysail.finding").items == []
+
+
+def test_folders_can_be_added_and_dropped_while_it_runs(hub_site, tmp_path):
+    (plain := tmp_path / "no folder").touch()
+    relay, console = Relay(hub_site.agent("side"), []), hub_site.console()
+
+    def await_findings(count):
+        eventually(lambda: len(console.get("staysail.finding").items) == count)
+
+    async def change():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(relay.keep_looking)
+            for folders in ([], [str(plain)], []):
+                relay.watch(folders)
+                await trio.to_thread.run_sync(await_findings, len(folders))
+            nursery.cancel_scope.cancel()
+
+    trio.run(change)
 
 
 CRASH = f"""

@@ -30,23 +30,23 @@ while (got := signal.sigwaitinfo(wanted)).si_signo != signal.SIGUSR2:
 STUBBORN = "trap '' TERM; sleep 999 & (sleep 999 &); (setsid sleep 999 &); echo up; wait"
 _PATCHED = """
 import os, runpy, sys
-from staysail._sidecar import supervisor
+from staysail._sidecar import runner
 {}
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 #: A process on a dead mount cannot be made without one.
 DEAF_TO_SIGKILL = _PATCHED.format("""
-supervisor._KILL_PATIENCE, kill = 0.1, os.kill
+runner._KILL_PATIENCE, kill = 0.1, os.kill
 os.kill = lambda pid, number: number == 9 or kill(pid, number)
 """)
 #: To the supervisor, its deadline for SIGKILL has passed long ago.
 PAUSED_AT_THE_DEADLINE = _PATCHED.format("""
-begin = supervisor.Supervisor._begin_stopping
+begin = runner.Runner._begin_stopping
 def late(self):
     begin(self)
     self._kill_at -= 3600
-supervisor.Supervisor._begin_stopping = late
+runner.Runner._begin_stopping = late
 """)
 
 

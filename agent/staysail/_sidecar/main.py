@@ -33,7 +33,7 @@ from .inheritance import Inheritance
 from .inlet import default_socket, serve_inlet
 from .notify import Systemd
 from .output import Output
-from .relay import relay_journals, relay_once
+from .relay import Relay
 from .senders import Senders, StopSignal
 from .signals import STOPS, Signals
 from .supervisor import Supervisor
@@ -65,27 +65,33 @@ class _Sidecar:
         self, sources: Sources, config: Config, inherited: Inheritance, output: Output
     ) -> None:
         self._sources, self._output = sources, output
-        self._first = self._config = config
+        self._first = config
         self._errands, self._senders, self._tree = Errands(), Senders(), Tree()
         self._systemd = Systemd(inherited.environment)
-        self._reload_due, self._reloaded, self._stop = Bell(), Bell(), trio.Event()
+        self._reload_due, self._stop = Bell(), trio.Event()
         self._enabled = not disabled()
         self._watch: RunningPlugin | None = None
         self.agent = Agent(config.agent if self._enabled else None, HostLoop().submit)
         if recorder := self.agent._recorder:
             recorder.prompt = True
         self.agent.declare(StopSignal, Reloaded)
+        self._relay = Relay(self.agent, config.relay)
         self._supervisor = config.command and Supervisor(
             self.agent, config.command, inherited, self._tree, output, self._systemd
         )
+        self._runner = self._supervisor and self._supervisor.runner
 
     async def run(self, signals: Signals) -> int:
         async with trio.open_nursery() as nursery:
             if self._enabled:
                 await self._listen(nursery)
-                self.agent._plugins.replace(self._config.plugins, 0)
+                self.agent._plugins.replace(self._first.plugins, 0)
                 self._watch_command()
-                for task in (self._relay, self._senders.remember, self._keep_reloading):
+                for task in (
+                    self._relay.keep_looking,
+                    self._senders.remember,
+                    self._keep_reloading,
+                ):
                     nursery.start_soon(_contain, task)
             nursery.start_soon(self._take_signals, signals)
             nursery.start_soon(self._output.copy)
@@ -102,7 +108,7 @@ class _Sidecar:
         return status
 
     async def _listen(self, nursery: trio.Nursery) -> None:
-        config = self._config
+        config = self._first
         if not config.socket:
             return
         path = default_socket() if config.socket is True else config.socket
@@ -119,21 +125,16 @@ class _Sidecar:
                 logger.warning("running with no socket: %s", error)
                 return
             logger.warning("%s, so this one listens on %s", str(error).partition(";")[0], path)
-        if self._supervisor:
-            self._supervisor.variables["STAYSAIL_SOCKET"] = path
-
-    async def _relay(self) -> None:
-        while not self._config.relay:
-            await self._reloaded.wait()
-        await relay_journals(self.agent, lambda: self._config.relay)
+        if self._runner:
+            self._runner.variables["STAYSAIL_SOCKET"] = path
 
     def _watch_command(self) -> None:
         """Blocks for a moment if it replaces a watch."""
-        if not (supervisor := self._supervisor):
+        if not (runner := self._runner):
             return
-        fields = msgspec.structs.asdict(supervisor.settings)
+        fields = msgspec.structs.asdict(runner.settings)
         settings = WatchSettings(**{key: fields[key] for key in WatchSettings.__struct_fields__})
-        orders = {"name": supervisor.published.name, "settings": settings, "locate": supervisor.pid}
+        orders = {"name": runner.name, "settings": settings, "locate": runner.pid}
         if old := self._watch:
             if old.serves(orders):
                 return
@@ -145,24 +146,24 @@ class _Sidecar:
         self._watch.start()
 
     async def _take_signals(self, signals: Signals) -> None:
-        supervisor = self._supervisor
+        runner = self._runner
         while True:
             got = await signals.receive()
             if got.number == signal.SIGCHLD:
                 for pid, status in self._tree.reap():
-                    if supervisor:
-                        supervisor.reaped(pid, status)
+                    if runner:
+                        runner.reaped(pid, status)
             elif got.number in STOPS:
                 self.agent.emit(await self._senders.describe(got))
                 self._systemd.tell(STOPPING=1)
                 self._stop.set()
-                if supervisor:
-                    supervisor.end(got)
+                if runner:
+                    runner.end(got)
             else:
                 if got.number == signal.SIGHUP:
                     self._reload_due.ring()
-                if supervisor:
-                    supervisor.forward(got)
+                if runner:
+                    runner.forward(got)
 
     async def _keep_reloading(self) -> None:
         while True:
@@ -182,15 +183,15 @@ class _Sidecar:
             self._systemd.reloading(False)
 
     async def _apply(self, config: Config) -> None:
-        agent, first, self._config = self.agent, self._first, config
-        self._reloaded.ring()
+        agent, first = self.agent, self._first
+        self._relay.watch(config.relay)
         if agent._run:
             service = agent._run.service
             service.settings = service.settings._replace(
                 operators=config.agent.operators, labels=config.agent.labels
             )
-        if self._supervisor and config.command:
-            self._supervisor.settings = config.command
+        if self._runner and config.command:
+            self._runner.settings = config.command
         await self._errands.run(lambda: agent._plugins.replace(config.plugins, _PLUGIN_GRACE))
         await self._errands.run(self._watch_command)
         agent.clear_finding("bad-config")
@@ -222,9 +223,8 @@ class _Sidecar:
             nursery.cancel_scope.cancel()
         if unread := self._output.held:
             logger.warning("up to %d bytes of output are lost, as nobody reads them", unread)
-        if self._config.relay:
-            with trio.move_on_after(_RELAY_GRACE), contextlib.suppress(OSError):
-                await relay_once(self.agent, self._config.relay)
+        with trio.move_on_after(_RELAY_GRACE), contextlib.suppress(OSError):
+            await self._relay.look_now()
         with trio.move_on_after(_BROKER_GRACE):
             await self.agent.aflush(_BROKER_GRACE)
 

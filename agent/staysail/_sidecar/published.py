@@ -73,7 +73,7 @@ class Exited(Event, schema="staysail.command_exited"):
     status: int | None = prop(default=None, doc="Null if a signal ended it.")
     signal: str | None = None
     core_dumped: bool = False
-    runtime: float = prop(default=0.0, unit="s")
+    uptime: float = prop(default=0.0, unit="s", doc="How long it had run.")
     stopped_by: str = prop(default="", doc="signal, operator, watchdog, or empty for nobody")
     killed: bool = prop(default=False, doc="Whether the stop ran out of time.")
     last_lines: list[str] = prop(default_factory=list)

@@ -19,7 +19,7 @@ class CommandWatchdog:
 
     def reset(self, name: str, interval: float | None) -> None:
         self._name, self._interval = name, interval or 0.0
-        self._subject = f"{name} watchdog"
+        self._subject = f"{name}/watchdog"
         self._petted, self._triggered = Bell(), False
 
     def pet(self) -> None:
