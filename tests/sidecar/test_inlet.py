@@ -13,6 +13,7 @@ import staysail
 from staysail._sidecar import inlet_requests
 from staysail._sidecar.inlet import MAX_LINE_BYTES, default_socket, serve_inlet
 from support.acme import Queue
+from support.brokers import short_folder
 from support.command import Command
 from support.daemons import Daemon
 from support.site import await_schema
@@ -120,7 +121,10 @@ def test_a_bad_line_is_refused_with_its_cause_and_the_next_is_served(agent, hub_
         ({"object": "\ud800"}, "bad-request", "cannot be a schema name"),
         ({"event": "acme.x", "values": {"a-b": 1}}, "bad-request", "must be an identifier"),
         ({"event": "acme.x", "values": {"n": 2**70}}, "bad-request", "64 bits"),
-        ({"event": "acme.x", "v": 2}, "bad-version", "version 1"),
+        ({"event": "acme.x", "v": 2}, "incompatible", "version 1"),
+        ({"event": "acme.x", "v": True}, "bad-request", "v must be a whole number"),
+        ({"event": "acme.x", "id": 1.5}, "bad-request", "id must be text or"),
+        ({"object": "acme.x", "values": {"k": 1}, "delete": True}, "bad-request", "no values"),
         ({"object": "acme.x", "key": {"k": [1]}}, "bad-request", "a key holds"),
         ({"object": "acme.x", "values": {"updated": 1}}, "bad-request", "set by the sidecar"),
         ({"object": "staysail.agent", "values": {"link": "up"}}, "reserved", "sidecar's own"),
@@ -131,7 +135,8 @@ def test_a_bad_line_is_refused_with_its_cause_and_the_next_is_served(agent, hub_
     good = b'\xef\xbb\xbf{"event": "acme.fine", "values": {"from": "\xc3\xa9"}}'
     *refusals, last = send(*(line for line, _, _ in cases), b"", good, end=b"\r\n")
     for reply, (_, code, cause) in zip(refusals, cases, strict=True):
-        assert (reply["ok"], reply["code"], cause in reply["error"]) == (False, code, True), reply
+        assert (reply["ok"], reply["error"]["code"]) == (False, code), reply
+        assert cause in reply["error"]["message"]
     assert last["ok"]
     (event,) = events(hub_site, 1)
     assert (event.seq, event.values) == (1, {"from": "é"})
@@ -141,7 +146,7 @@ def test_a_bad_line_is_refused_with_its_cause_and_the_next_is_served(agent, hub_
 def test_what_clients_can_make_is_bounded(agent, monkeypatch, limit):
     monkeypatch.setattr(inlet_requests, limit, 2)
     replies = send(*({"object": f"acme.kind{n % 3}"} for n in range(4)))
-    assert [reply.get("code") for reply in replies] == [None, None, "limit", None]
+    assert [reply.get("error", {}).get("code") for reply in replies] == [None, None, "limit", None]
 
 
 def test_a_client_that_does_not_wait_for_replies_loses_nothing(agent, hub_site):
@@ -182,3 +187,15 @@ def test_the_commands_status_tells_what_happened(agent, tmp_path):
         bad.ends(2, "must be an identifier")
         absent.ends(3, "no sidecar answers")
         assert updated.ends(0).records == [{"v": 1, "ok": True}]
+
+
+@pytest.mark.parametrize("answer", [b'{"v": 2, "ok": true}', b"[]"])
+def test_an_answer_that_the_command_cannot_read_is_no_acknowledgement(answer):
+    with short_folder() as folder, socket.socket(socket.AF_UNIX) as other:
+        other.settimeout(PATIENCE)
+        other.bind(path := str(folder / "other.sock"))
+        other.listen()
+        with Command("emit", "acme.x", "--socket", path) as command, other.accept()[0] as link:
+            assert json.loads(link.recv(4096))["v"] == 1
+            link.sendall(answer + b"\n")
+            command.ends(4, "is not in version 1 of the sidecar's protocol")

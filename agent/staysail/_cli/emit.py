@@ -14,6 +14,7 @@ from .._errors import InvalidValueError, OutcomeUnknownError, UnreachableError
 from .._schema.model import SEVERITIES
 from .._schema.values import INT_MAX, INT_MIN
 from .._sidecar.inlet import default_socket
+from .._sidecar.inlet_requests import VERSION
 from . import options, output
 from .exits import Exit
 
@@ -49,13 +50,17 @@ def _exchange(path: str, lines: Iterable[tuple[int, bytes]], timeout: float) -> 
             ) from None
         with link.makefile("rb") as replies:
             for number, line in lines:
+                what = f"line {number}" if number else "the request"
                 try:
                     link.sendall(line.rstrip(b"\n") + b"\n")
-                    yield number, json.loads(replies.readline())
+                    reply = json.loads(replies.readline())
                 except (OSError, ValueError):
-                    what = f"line {number}" if number else "the request"
                     text = f"{what} was sent, and the sidecar did not acknowledge it"
                     raise OutcomeUnknownError("no-answer", text) from None
+                if not (isinstance(reply, dict) and reply.get("v") == VERSION and "ok" in reply):
+                    text = f"{what} was sent, and the answer on {path} is not in version {VERSION}"
+                    raise OutcomeUnknownError("bad-reply", f"{text} of the sidecar's protocol")
+                yield number, reply
 
 
 @click.command()
@@ -96,15 +101,16 @@ def emit(
     if schema == "-":
         lines = ((n, line) for n, line in enumerate(sys.stdin.buffer, 1) if line.strip())
     else:
-        lines = [(0, json.dumps(request | {"values": _typed(values)}).encode())]
+        lines = [(0, json.dumps({"v": VERSION, **request, "values": _typed(values)}).encode())]
     path, status = path or os.environ.get("STAYSAIL_SOCKET") or default_socket(), Exit.DONE
     for number, reply in _exchange(path, lines, timeout):
         where = f"line {number}: " if number else ""
         if as_json:
             output.json_line(reply)
         if not reply["ok"]:
-            output.notice(f"{where}{reply['error']}")
-            status = max(status, Exit.USAGE if reply["code"] == "bad-request" else Exit.FAILED)
+            error = reply["error"]
+            output.notice(f"{where}{error['message']}")
+            status = max(status, Exit.USAGE if error["code"] == "bad-request" else Exit.FAILED)
         elif reply.get("synced") is False:
             output.notice(f"{where}the sidecar has the event, but could not write it to its disk")
     return status

@@ -56,7 +56,7 @@ def _answer(requests: Requests, line: bytes | None) -> dict[str, Any]:
         if requests.apply(request):
             reply["synced"] = False
     except RefusedError as error:
-        reply |= {"ok": False, "code": error.code, "error": error.message}
+        reply |= {"ok": False, "error": {"code": error.code, "message": error.message}}
     return reply
 
 

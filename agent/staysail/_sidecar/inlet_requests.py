@@ -70,8 +70,12 @@ class Requests:
 
     def apply(self, request: dict[str, Any]) -> bool:
         """Returns whether it was an event. Raises RefusedError, and has then changed nothing."""
-        if request.get("v", VERSION) != VERSION:
-            raise RefusedError("bad-version", f"this sidecar speaks version {VERSION}")
+        if type(version := request.get("v", VERSION)) is not int:
+            raise RefusedError("bad-request", "v must be a whole number")
+        if version != VERSION:
+            raise RefusedError("incompatible", f"this sidecar speaks only version {VERSION}")
+        if type(request.get("id")) not in (str, int, type(None)):
+            raise RefusedError("bad-request", "id must be text or a whole number")
         kind = "event" if "event" in request else "object"
         if not isinstance(schema := request.get(kind), str):
             raise RefusedError("bad-request", 'give "event" or "object", with a schema name')
@@ -129,6 +133,8 @@ class Requests:
             raise InvalidValueError(f"{name} is a part of the key, or is set by the sidecar")
         if not isinstance(delete := request.get("delete", False), bool):
             raise InvalidValueError("delete must be true or false")
+        if delete and values:
+            raise InvalidValueError('delete takes no values; name the object with "key"')
         identity = schema, frozenset(keys.items())
         old, held, old_size = self._objects.get(identity, (None, {}, 0))
         if delete:
