@@ -35,7 +35,7 @@ class Seconds(float):
 
 
 class Bytes(int):
-    """A size, written ``4096``, ``"64kB"`` or ``"8MiB"``."""
+    """A size above zero, written ``4096``, ``"64kB"`` or ``"8MiB"``."""
 
 
 def _convert(wanted: type, value: object) -> object:
@@ -50,6 +50,8 @@ def _convert(wanted: type, value: object) -> object:
         number = None
     if isinstance(number, bool) or not isinstance(number, int | float) or not 0 < number < 2**62:
         raise ValueError(f'expected a number above 0 or text such as "{example}", got {value!r}')
+    if wanted is Bytes and number != int(number):
+        raise ValueError(f'expected whole bytes or text such as "1.5MB", got {value!r}')
     return wanted(number)
 
 

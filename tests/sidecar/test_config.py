@@ -73,6 +73,7 @@ def test_a_file_as_people_save_it(loaded, data):
         ("plugins = ['absent:Plugin']", "plugins.absent:Plugin: it cannot be loaded"),
         ("socket_mode = 440", "socket_mode: expected a mode"),
         ("relay = 5", "relay: expected a list"),
+        ("goodbye_on_sigterm = false", "goodbye_on_sigterm: the sidecar always says goodbye"),
         ("version = 2", "version: this Staysail reads version 1"),
     ],
 )

@@ -36,6 +36,10 @@ def test_durations_and_sizes_are_numbers_or_text():
         ({}, "probe[0].kind: this key is needed"),
         ({"kind": "tcp", "port": "x"}, "probe[0].port: expected a whole number, got text"),
         ({"kind": "tcp", "port": 0}, "probe[0]: port 0 is no port"),
+        (
+            {"kind": "tcp", "limit": 0.5},
+            'probe[0].limit: expected whole bytes or text such as "1.5MB", got 0.5',
+        ),
         *(
             (
                 {"kind": "tcp", "period": bad},

@@ -21,11 +21,18 @@ from ..settings import read
 from .command_settings import CommandSettings
 from .tomlfile import read_toml
 
-_AGENT_KEYS = {"broker", *AgentOptions.__optional_keys__} - {"dispatcher"}
+VERSION = 1
+#: The options of ``start()`` that mean nothing here, and why.
+_HOSTS_ONLY = {
+    "dispatcher": "it is a function, which only a Python host can give",
+    "goodbye_on_sigterm": "the sidecar always says goodbye; remove the key",
+}
+_AGENT_KEYS = {"broker", *AgentOptions.__optional_keys__} - _HOSTS_ONLY.keys()
 _OPTIONS = _AGENT_KEYS | {"socket", "socket_mode", "relay"}
 _KEYS = _OPTIONS | {"command", "daemon", "version"}
 _PATHS = ("password_file", "ca_file", "cert_file", "key_file", "state_dir", "socket")
-_LIVE = {"operators", "labels", "plugins", "goodbye_on_sigterm"}
+#: The options that a reload applies.
+_LIVE = {"operators", "labels", "plugins", "relay"}
 _NO = (False, "false", "no", "off", "none", "0")
 
 
@@ -86,11 +93,13 @@ def _names(value: object, separators: str = ",") -> list[Any]:
 
 
 def _check_keys(table: Mapping[str, Any]) -> None:
-    if str(table.get("version", 1)) != "1":
-        raise ConfigError("version: this Staysail reads version 1")
-    if "dispatcher" in table:
-        raise ConfigError("dispatcher: it is a function, which only a Python host can give")
+    if str(table.get("version", VERSION)) != str(VERSION):
+        raise ConfigError(
+            f"version: this Staysail reads version {VERSION}; a later one needs a later release"
+        )
     for key in table:
+        if key in _HOSTS_ONLY:
+            raise ConfigError(f"{key}: {_HOSTS_ONLY[key]}")
         if key not in _KEYS:
             if key in CommandSettings.__struct_fields__:
                 raise ConfigError(f"{key}: this key belongs under [command]")
@@ -187,7 +196,7 @@ def _agent(layers: _Layers, command: CommandSettings | None) -> AgentSettings:
     except ConfigError as error:
         key, colon, cause = str(error).partition(": ")
         raise ConfigError(f"{layers.origins.get(key, key)}{colon}{cause}") from None
-    return settings._replace(goodbye_on_sigterm=False)  # it always says goodbye
+    return settings._replace(goodbye_on_sigterm=False)  # the variable is meant for the command
 
 
 def _assemble(sources: Sources, table: Mapping[str, Any], folder: str) -> Config:
@@ -212,7 +221,7 @@ def _assemble(sources: Sources, table: Mapping[str, Any], folder: str) -> Config
         # The old QMF_* settings come below every source of our own.
         layers.add(agent_defaults(plugins["condor"], values), folder, {})
     agent, socket = _agent(layers, command), values.get("socket", True)
-    fixed = {key: values.get(key) for key in _OPTIONS - _LIVE - {"relay"}}
+    fixed = {key: values.get(key) for key in _OPTIONS - _LIVE}
     return Config(
         agent,
         plugins,
