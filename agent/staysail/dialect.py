@@ -1,18 +1,8 @@
 """For plugins that speak another protocol over AMQP 1.0. ``docs/dialects.md`` explains it."""
 
-from ._amqp.dialects import Dialect, Translator
+from ._amqp.dialects import Dialect
 from ._amqp.sliced import Message, Ulong
 from ._amqp.translated import Local, matcher
-from ._amqp.wire import Receiver, Sender, Wire
+from ._amqp.wire import Sender, Wire
 
-__all__ = [
-    "Dialect",
-    "Local",
-    "Message",
-    "Receiver",
-    "Sender",
-    "Translator",
-    "Ulong",
-    "Wire",
-    "matcher",
-]
+__all__ = ["Dialect", "Local", "Message", "Sender", "Ulong", "Wire", "matcher"]

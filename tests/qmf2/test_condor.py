@@ -146,3 +146,10 @@ def test_echo_needs_an_operator_and_is_audited(qpidd, peer, workers):
         assert stranger.call(NAME, SCHEDULER, "echo", sequence=1, body="x")["error_code"] == 6
     audit = peer.receive(audits).body[0]["_values"]
     assert (audit["caller"], audit["member"], audit["code"]) == ("guest", "echo", "forbidden")
+    for name, outcome, code in (
+        (SCHEDULER, "done", ""),
+        (f"{GRID}:collector:s1", "refused", "no-such-method"),
+    ):
+        peer.call(NAME, name, "echo", sequence=1, body="x")
+        audit = peer.receive(audits).body[0]["_values"]
+        assert (audit["caller"], audit["outcome"], audit["code"]) == ("ops", outcome, code)

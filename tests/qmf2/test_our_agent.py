@@ -68,6 +68,13 @@ def test_queries_filter_and_come_in_partial_replies(peer, start):
     assert peer.query(NAME, _schema_id={"_class_name": "nothing"}) == []
 
 
+def test_a_result_that_lost_a_part_ends_in_an_exception(peer, start):
+    start(*(Queue(name="overflow" if n == 150 else f"q{n}") for n in range(250)))
+    first, last = peer.ask(NAME, "_query_request", {"_what": "OBJECT", "_schema_id": QUEUE})
+    assert (len(first.body), last.properties["qmf.opcode"]) == (100, "_exception")
+    assert "turned away part of the result" in last.body["_values"]["error_text"]
+
+
 def test_schemas_go_out_as_maps_and_in_binary(peer, start):
     start(Queue(name="inbox"))
     (schema_id,) = [i for i in peer.query(NAME, "SCHEMA_ID") if i["_class_name"] == "queue"]

@@ -126,6 +126,25 @@ def test_web_shows_their_objects_and_events(fleet, qpidd, held, tmp_path):
     assert "Traceback" not in web.so_far
 
 
+def test_a_result_of_our_agent_that_lost_a_part_is_a_failure(fleet, start):
+    console, queues = fleet[1], [Queue(name=f"q{n}") for n in range(250)]
+    start(*queues, name="long")
+    eventually(lambda: [i for i in console.agents("long") if "acme.queue" in i.schemas])
+    assert len(console.get("acme.queue", agent="long", timeout=PATIENCE).items) == 250
+    queues[150].owner = "overflow"
+    found = console.get("acme.queue", agent="long", timeout=PATIENCE)
+    assert not found.items
+    assert "dropped part of the result" in str(found.failures["long"])
+
+
+def test_their_result_is_not_trusted_if_our_queue_may_have_been_full(fleet, monkeypatch):
+    old, console = fleet[0]["lib"], fleet[1]
+    monkeypatch.setattr("staysail_plugins.qmf2.asking.SURE_BYTES", 3000)
+    found = console.get(old.schema)
+    assert not found.items
+    assert "may have dropped some" in str(found.failures[old.agent])
+
+
 class Stamped(staysail.Event, schema="acme.stamped"):
     at: datetime
 

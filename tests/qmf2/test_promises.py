@@ -109,7 +109,7 @@ def test_events_that_a_full_queue_turns_away_are_reported(peer, start, caplog):
     agent.emit(Tick(n=1))
     assert agent.flush(PATIENCE)
     assert ticks(peer, key, 1) == {1}
-    eventually(lambda: "rejected a batch of events" in caplog.text)
+    eventually(lambda: "rejected_batch" in caplog.text)
 
 
 def test_a_dialect_is_held_to_the_rules_for_urls():

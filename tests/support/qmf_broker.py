@@ -3,7 +3,8 @@
 Exchanges have bare names, a message's subject routes it, and a source filter binds. A message for
 nobody is accepted and dropped. A login's password is its name backwards, and its user id is
 checked. What would harm a real qpidd's clients is printed as a FAULT. The queue of a link named
-``full`` has no room, so a message for it is released, though other queues get it.
+``full`` has no room, so a message for it is released, though other queues get it. A partial
+reply that holds the text ``overflow`` finds every queue full.
 
     python qmf_broker.py PORT [CERTIFICATE_AND_KEY]
 """
@@ -89,6 +90,7 @@ class Peer:
         claimed = bytes(message.user_id or b"").decode()
         is_honest = not self.user or claimed in ("", self.user)
         outcome = delivery.ACCEPTED if is_honest else delivery.REJECTED
+        overflows = "partial" in (message.properties or {}) and b"overflow" in data
         for peer in peers if is_honest else ():
             for reader, (exchange, key, queue) in peer.bindings.items():
                 if exchange == link.target.address and (
@@ -96,7 +98,7 @@ class Peer:
                     if EXCHANGES[exchange] == "topic"
                     else key == message.subject
                 ):
-                    if reader.name == "full":
+                    if reader.name == "full" or overflows:
                         outcome = delivery.RELEASED
                     else:
                         queue.append(data)

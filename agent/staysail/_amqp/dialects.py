@@ -2,18 +2,19 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import ConfigError
 from .translated import Local, Translator
 from .wire import Wire
 
-__all__ = ["Dialect", "Translator", "installed", "load"]
 GROUP = "staysail.dialects"
 
 
-class Dialect(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
     """What an entry point in ``staysail.dialects`` refers to. The entry's name is the scheme."""
 
     name: str

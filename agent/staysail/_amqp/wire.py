@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Self
 
 import trio
@@ -36,7 +36,7 @@ class Sender:
         is not called if the connection ends first, or on an optional link.
         """
         wire, link = self._wire, self._link
-        data = await sliced.write(message, wire.user)
+        data = await sliced.write(message, wire._user)
         await trio.lowlevel.checkpoint()  # or a run of small messages would be one long slice
         if link.settled:
             with trio.move_on_after(_OPTIONAL_SECONDS):
@@ -59,7 +59,7 @@ class Sender:
 
 
 class Receiver:
-    """An endless async iterator of messages. While nobody reads, they wait on the broker."""
+    """While nobody reads, its messages wait on the broker."""
 
     def __init__(self, wire: "Wire", link: Link) -> None:
         self._wire, self._link = wire, link
@@ -87,7 +87,7 @@ class Receiver:
 
 
 class Wire:
-    """One connection, logged in as ``user``. ``path`` is the URL's, without its slash.
+    """One connection. ``path`` is the URL's, without its slash.
 
     Whatever waits here ends with the connection, as the translator is then cancelled. An error
     that a method raises should be let through: it ends the connection, with that reason.
@@ -102,7 +102,7 @@ class Wire:
         until: Callable[[Callable[[], bool]], Awaitable[None]],
         on_bad_message: Callable[[ProtocolError], None],
     ) -> None:
-        self.user, self.path = user, path
+        self._user, self.path = user, path
         self._engine, self._wake, self._until = engine, wake, until
         self._on_bad_message = on_bad_message
         self._senders: dict[Link, Sender] = {}
@@ -120,8 +120,8 @@ class Wire:
             await self._attached(link)
         return sender
 
-    async def receiver(self, address: str, filters: Mapping[str, str]) -> Receiver:
-        """``filters`` maps the descriptor of each source filter to its value."""
+    async def receiver(self, address: str, filters: Mapping[str, str]) -> AsyncIterator[Message]:
+        """Endless. ``filters`` maps the descriptor of each source filter to its value."""
         link = self._engine.attach(self._name(), address, sender=False, settled=True)
         link.set_source_filter(
             encode({Symbol(n): Described(Symbol(n), v) for n, v in filters.items()})

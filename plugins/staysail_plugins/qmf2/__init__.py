@@ -7,5 +7,5 @@ from .console import ConsoleSide
 
 __all__ = ["QMF2", "QMF2S"]
 
-QMF2 = Dialect("QMFv2", 5672, False, AgentSide, ConsoleSide)
-QMF2S = QMF2._replace(port=5671, tls=True)
+QMF2 = Dialect(name="QMFv2", port=5672, tls=False, for_agent=AgentSide, for_console=ConsoleSide)
+QMF2S = Dialect(name="QMFv2", port=5671, tls=True, for_agent=AgentSide, for_console=ConsoleSide)

@@ -1,17 +1,17 @@
 """Our agent among their consoles. Towards it we are a console, so its own rules all apply."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import trio
 
-from staysail.dialect import Local, Message, Receiver, Ulong, Wire
+from staysail.dialect import Local, Message, Ulong, Wire
 
 from . import binary, predicate
 from .answering import Answerer
 from .host import Host
-from .names import OURS, topic
+from .names import OURS, VERSION, topic
 from .post import LOCATE, MALFORMED, Done, Post, QmfError, header, headers
 from .publishing import Publisher
 from .schemas import Record
@@ -22,17 +22,7 @@ MAX_CALLS, MAX_OTHERS = 300, 64
 #: The least time between two rounds of publishing every object.
 REPUBLISH_SECONDS = 30.0
 _READING = 4
-_CARRIED = (
-    "stream",
-    "clock",
-    "interval",
-    "goodbye",
-    "host",
-    "pid",
-    "software",
-    "backlog",
-    "labels",
-)
+_CARRIED = ("stream", "goodbye", "host", "pid", "software", "backlog", "labels")
 
 
 class AgentSide:
@@ -112,10 +102,10 @@ class AgentSide:
             "_timestamp": Ulong(beat["time"] + max(0, int((clock - beat["clock"]) * 1e9))),
             "_schema_updated": Ulong(host.memory.updated),
             "qmf.agent_capability": 1,
-            OURS: {name: beat[name] for name in _CARRIED if name in beat} | {"clock": clock},
+            OURS: {"v": VERSION, "clock": clock} | {n: beat[n] for n in _CARRIED if n in beat},
         }
 
-    async def _listen(self, receiver: Receiver) -> None:
+    async def _listen(self, receiver: AsyncIterator[Message]) -> None:
         async for request in receiver:
             opcode = header(request, "qmf.opcode")
             is_call = opcode == "_method_request"

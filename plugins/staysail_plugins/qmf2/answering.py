@@ -1,6 +1,7 @@
 """Answers their consoles' queries and calls, by asking our agent as a console would."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import AsyncGenerator
 from typing import Any
@@ -31,9 +32,11 @@ class Answerer:
     def __init__(self, host: Host, post: Post) -> None:
         self._host, self._post = host, post
 
-    async def reply(self, request: Message, opcode: str, body: Any, **more: Any) -> bool:
+    async def reply(
+        self, request: Message, opcode: str, body: Any, *, confirmed: bool = False, **more: Any
+    ) -> bool:
         fields = headers(opcode, "response", {"qmf.agent": str(self._host.name), **more})
-        return await self._post.reply(request, body, fields)
+        return await self._post.reply(request, body, fields, confirmed=confirmed)
 
     async def refuse(self, request: Message, error: QmfError) -> None:
         number = _CODES.get(error.code, _EXCEPTION) if error.outcome == "refused" else _EXCEPTION
@@ -79,17 +82,25 @@ class Answerer:
         query = text(request.body)
         if (what := query.get("_what")) not in _CONTENTS:
             raise QmfError("unsupported", f"_what must be one of {', '.join(_CONTENTS)}")
-        more, held = {"qmf.content": _CONTENTS[what]}, list[Record]()
+        held, numbers = list[Record](), itertools.count(1)
+
+        async def send(items: list[Record], *, partial: bool) -> None:
+            # Our console checks the parts' numbers. Theirs would take what arrives for the whole.
+            more: Record = {"qmf.content": _CONTENTS[what], OURS: next(numbers)}
+            more |= {"partial": True} if partial else {}
+            confirmed = partial and OURS not in request.headers
+            sent = await self.reply(request, "_query_response", items, confirmed=confirmed, **more)
+            if partial and not sent:
+                raise QmfError("bad-reply", "the broker turned away part of the result; ask again")
+
         source = self._objects(query) if what.startswith("OBJECT") else self._schemas(query)
         async with contextlib.aclosing(source) as pages:
             async for page in pages:
                 for start in range(0, len(page), PER_MESSAGE):
-                    if held and not await self.reply(
-                        request, "_query_response", held, partial=True, **more
-                    ):
-                        return
+                    if held:
+                        await send(held, partial=True)
                     held = page[start : start + PER_MESSAGE]
-        await self.reply(request, "_query_response", held, **more)
+        await send(held, partial=False)
 
     async def _schemas(self, query: Record) -> AsyncGenerator[list[Record], None]:
         test = predicate.compile_test(query.get("_where"))

@@ -18,6 +18,10 @@ from .values import text
 
 #: The replies to one query, as they arrive.
 MAX_RESULT_BYTES = 128 * 1024 * 1024
+#: Their agents do not number a result's parts, and qpidd silently drops one that meets a full
+#: queue. All that filled it, 100 MiB by default, would reach us before the last part. So a result
+#: is whole if much less than that has arrived since it was asked for.
+SURE_BYTES = 64 * 1024 * 1024
 _REFUSALS = {1: "no-such-object", 2: "no-such-method", 3: "unsupported", 4: "bad-argument"}
 _REFUSALS |= {5: "unsupported", 6: "forbidden"}
 
@@ -42,6 +46,15 @@ def _error(body: Any) -> QmfError:
     return QmfError(code, message, "failed")
 
 
+def _check_part(reply: Message, number: int, arrived_bytes: int) -> None:
+    """Raises QmfError if an earlier part of a result is missing, or may be."""
+    if reply.headers.get(OURS, number) != number:
+        raise QmfError("bad-reply", "the broker dropped part of the result; ask again", "unknown")
+    if OURS not in reply.headers and arrived_bytes > SURE_BYTES:
+        cause = "over 64 MiB of replies came at once, so the broker may have dropped some"
+        raise QmfError("too-large", f"{cause}; ask fewer agents", "unknown")
+
+
 class Asker:
     def __init__(self, post: Post) -> None:
         self._post = post
@@ -51,8 +64,10 @@ class Asker:
         self._numbers = itertools.count(1)
         self._waiting: dict[str, tuple[str, Callable[[Message], None]]] = {}
         self._queries: set[str] = set()
+        self._arrived_bytes = 0
 
     def take(self, reply: Message) -> None:
+        self._arrived_bytes += reply.size
         number, body = str(text(reply.correlation_id)), reply.body
         if type(body) is bytes and body.startswith(binary.REPLY):
             number = str(int.from_bytes(body[4:8]))
@@ -68,12 +83,13 @@ class Asker:
     ) -> list[Message]:
         """The caller keeps the deadline. Raises QmfError."""
         number, replies, size = next(self._numbers), list[Message](), 0
+        before = self._arrived_bytes
         into, arrivals = trio.open_memory_channel[Message](math.inf)
         message = make(number)._replace(subject=to.key, reply_to=self.reply_to)
         left = trio.current_effective_deadline() - trio.current_time()
         message = message._replace(correlation_id=str(number), ttl=message.ttl or min(left, 3600))
         self._waiting[str(number)] = to.user, into.send_nowait
-        if header(message, "qmf.opcode") == "_query_request":
+        if is_query := header(message, "qmf.opcode") == "_query_request":
             self._queries.add(str(number))
         try:
             # The outcome says nothing: qpidd releases a message that any one queue had no room for.
@@ -86,6 +102,8 @@ class Asker:
                     raise _error(reply.body)
                 if (size := size + reply.size) > MAX_RESULT_BYTES:
                     raise QmfError("too-large", "the result is over 128 MiB", "unknown")
+                if is_query and whole:
+                    _check_part(reply, len(replies), self._arrived_bytes - before)
         finally:
             del self._waiting[str(number)]
             self._queries.discard(str(number))
@@ -93,7 +111,7 @@ class Asker:
 
     async def query(self, to: Address, query: Record, *, whole: bool = True) -> list[Message]:
         """Without ``whole``, only the first reply."""
-        message = Message("", query, headers("_query_request", "request", {}))
+        message = Message("", query, headers("_query_request", "request", {OURS: True}))
         return await self._exchange(to, lambda _: message, whole=whole)
 
     async def call(self, to: Address, call: Record, ttl: float) -> Message:

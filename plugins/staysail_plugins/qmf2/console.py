@@ -2,11 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import trio
 
-from staysail.dialect import Local, Message, Receiver, Wire
+from staysail.dialect import Local, Message, Wire
 
 from .asking import Asker
 from .names import OURS
@@ -59,7 +59,7 @@ class ConsoleSide:
         await self._listen(receiver, self._roll.events)
 
     async def _listen(
-        self, receiver: Receiver, handle: Callable[[Message], Awaitable[None]]
+        self, receiver: AsyncIterator[Message], handle: Callable[[Message], Awaitable[None]]
     ) -> None:
         async for message in receiver:
             try:

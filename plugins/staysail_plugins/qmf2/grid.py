@@ -6,6 +6,7 @@ from typing import Any
 
 from ..condor.old_names import CLASSES, LIMIT_KEYS, PACKAGE, RESULTS, old_name
 from .classes import Exported, Run
+from .names import CONSOLE
 from .post import QmfError
 from .schemas import RESULT, Record, field_of, method_of
 
@@ -21,6 +22,7 @@ _NEW_ARGUMENTS = {
     "get_job_summaries": ("after", "limit", "text"),
 }
 _NO_OUTPUT = ("start", "stop")
+_ECHOING = CLASSES.keys() - {"condor.collector"}
 _ECHOED = [field_of("sequence", "int", "argument"), field_of("body", "str", "argument")]
 _ECHO = method_of("echo", "Returns its arguments.", [("IO", field) for field in _ECHOED])
 
@@ -40,13 +42,24 @@ def _old_method(method: Record) -> Record:
     return method_of(old_name(name), method.get("doc", ""), arguments)
 
 
+def audited(values: Record) -> Record:
+    """An audit event, put right if it is of an ``echo`` that ``OldClass`` went on to answer."""
+    is_echo = (values.get("member"), values.get("code")) == ("echo", "no-such-method")
+    is_ours = (
+        str(values.get("request")).startswith(CONSOLE) and str(values.get("schema")) in _ECHOING
+    )
+    return (
+        values | {"outcome": "done", "code": "", "message": ""} if is_echo and is_ours else values
+    )
+
+
 class OldClass(Exported):
     def outward(self, name: str) -> str:
         return old_name(name)
 
     def show(self) -> Record:
         self._ours = {old_name(m["name"]): m for m in self.schema.get("methods", ())}
-        echo = [_ECHO] if self.name != "condor.collector" else []
+        echo = [_ECHO] if self.name in _ECHOING else []
         return self.schema | {
             "name": f"{PACKAGE}.{CLASSES[self.name]}",
             "fields": [_renamed(field) for field in self.schema["fields"]],

@@ -15,7 +15,7 @@ from staysail.dialect import Local
 from ..condor.old_names import CLASSES
 from .classes import Exported, no_such_object
 from .grid import OldClass
-from .names import AgentName
+from .names import CONSOLE, AgentName
 from .post import QmfError
 from .schemas import Record, field_of
 from .values import outgoing
@@ -42,7 +42,7 @@ class Host:
         self.beat: Record = {}
         self.name = AgentName.of("")
         self._offset = 0.0
-        self._console, self._numbers = f"qmf2-{os.urandom(4).hex()}", itertools.count(1)
+        self._console, self._numbers = CONSOLE + os.urandom(4).hex(), itertools.count(1)
         self._waiting: dict[str, trio.MemorySendChannel[Record]] = {}
         self._guessed: dict[str, Exported] = {}
 

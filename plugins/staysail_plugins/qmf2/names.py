@@ -5,6 +5,10 @@ from typing import Any, NamedTuple, Self
 
 #: Holds what only Staysail reads, in a map that other implementations pass by.
 OURS = "_staysail"
+#: Of all that is under that name: the wire protocol's, whose records it holds. Heartbeats tell it.
+VERSION = 1
+#: Begins the id of the console that the dialect plays, and so each of its audited requests.
+CONSOLE = "qmf2-"
 _PREFIX = "staysail:agent:"
 _NO_PACKAGE = "_"
 

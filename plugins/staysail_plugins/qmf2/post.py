@@ -1,12 +1,12 @@
 """QMFv2's exchanges and headers."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 import trio
 
-from staysail.dialect import Message, Receiver, Sender, Wire
+from staysail.dialect import Message, Sender, Wire
 
 from .values import text
 
@@ -64,7 +64,7 @@ class Post:
         for exchange in (self.topic, self.direct):
             self._senders[exchange] = await self._wire.sender(exchange)
 
-    async def bind(self, exchange: str, key: str) -> Receiver:
+    async def bind(self, exchange: str, key: str) -> AsyncIterator[Message]:
         kind = "topic" if exchange == self.topic else "direct"
         return await self._wire.receiver(
             exchange, {f"apache.org:legacy-amqp-{kind}-binding:string": key}
@@ -73,14 +73,24 @@ class Post:
     async def send(self, exchange: str, message: Message, done: Done | None = None) -> None:
         await self._senders[exchange].send(message, done)
 
-    async def reply(self, request: Message, body: Any, fields: Mapping[str, Any]) -> bool:
-        """False if the request's return address takes nothing."""
+    async def reply(
+        self, request: Message, body: Any, fields: Mapping[str, Any], *, confirmed: bool = False
+    ) -> bool:
+        """False if the request's return address takes nothing.
+
+        With ``confirmed``, also if qpidd says that a queue turned it away. It says so only on
+        QMFv2's own exchanges.
+        """
         node, _, key = request.reply_to.partition("/")
         if not node:
             node, key = key, ""  # a queue, by way of the nameless exchange
         if not node or len(request.reply_to) > _MAX_ADDRESS or "\0" in node:
             return False
         message = Message(key, body, fields, correlation_id=request.correlation_id)
+        if node in self._senders and confirmed:
+            into, outcomes = trio.open_memory_channel[bool](1)
+            await self.send(node, message, into.send_nowait)
+            return await outcomes.receive()
         if node in self._senders:
             return await self._senders[node].send(message)
         sender = self._returns.pop(node, None) or await self._wire.sender(node, optional=True)

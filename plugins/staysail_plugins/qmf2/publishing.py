@@ -8,6 +8,7 @@ from typing import Any
 from staysail.dialect import Message, Ulong
 
 from .classes import Exported
+from .grid import audited
 from .host import Host
 from .names import AgentName, topic
 from .post import Done, Pace, Post, QmfError, headers
@@ -15,7 +16,7 @@ from .schemas import SEVERITIES, SEVERITY_WORDS, Record
 
 #: Objects or events in one message, as with qpidd's own agent.
 PER_MESSAGE = 100
-GAP = "staysail.gap"
+GAP, AUDIT = "staysail.gap", "staysail.audit"
 _LEVELS = list(SEVERITIES.values())
 _WARNING = 3
 
@@ -70,7 +71,8 @@ class Publisher:
             items = []
             for _, _, at, values in run:
                 head = {"_schema_id": cls.id, "_severity": severity, "_timestamp": Ulong(at)}
-                items.append(head | {"_values": cls.values(values)})
+                shown = cls.values(audited(values) if schema == AUDIT else values)
+                items.append(head | {"_values": shown})
                 await pace()
             key = topic("event", cls.package, cls.word, SEVERITY_WORDS[severity], *name)
             await self._indicate(key, "_event", name, items, parts)

@@ -14,7 +14,7 @@ import trio
 from staysail.dialect import Local, Message
 
 from .asking import Address, Asker
-from .names import OURS, our_agent_name, schema_name
+from .names import OURS, VERSION, our_agent_name, schema_name
 from .post import MALFORMED, Pace, Post, QmfError, header
 from .remote import Remote
 from .schemas import Record, our_severity, words
@@ -73,6 +73,10 @@ class Roll:
         stream = ours.get("stream") or hashlib.sha256(seed).hexdigest()[:16]
         if not re.fullmatch(r"[\w-]{1,64}", stream, re.ASCII):
             raise ValueError("an agent's stream is not an id")
+        if ours and ours["v"] != VERSION:
+            beat = {"type": "heartbeat", "agent": our_agent_name(name), "stream": stream}
+            self._local.deliver(beat | {"v": ours["v"]}, message.user)  # shown as incompatible
+            return
         subject, post = words(info, "_direct_subject"), self._post
         to = Address(post.topic if subject else post.direct, (subject or name)[:255], message.user)
         if stream not in self.runs:
