@@ -103,7 +103,7 @@ def run() -> Iterator[Figure]:
         yield Figure("first reading of the fleet", server.since(before)[0], "s")
 
         before = server.clocks()
-        server.await_number("status", "events_stored", fleet.emit(EVENTS))
+        server.await_number("status", "stored_events", fleet.emit(EVENTS))
         wall, cpu = server.since(before)
         yield Figure("events recorded, emitting included", EVENTS / wall, "/s", at_least=20_000)
         yield Figure("  for each second of the server's CPU", EVENTS / cpu, "/s", at_least=20_000)
@@ -112,7 +112,7 @@ def run() -> Iterator[Figure]:
         with server.paused():
             stored = EVENTS + fleet.emit(BACKLOG)
         before = server.clocks()
-        server.await_number("status", "events_stored", stored)
+        server.await_number("status", "stored_events", stored)
         yield Figure("  from a backlog", BACKLOG / server.since(before)[0], "/s", at_least=20_000)
 
         for name, path in PAGES.items():

@@ -134,6 +134,12 @@ def test_a_misspelt_agent_is_not_one_with_nothing_to_report(stand, what):
     assert stand.plain.ask(f"/api/v1/{what}", agent="ohter").status == 404
 
 
+def test_a_misspelt_filter_is_not_one_that_everything_matches(stand):
+    answer = stand.plain.ask("/api/v1/agents", status="lost")
+    assert answer.status == 400
+    assert "no parameter status; there are: q, state," in answer.json["error"]["message"]
+
+
 def test_a_gap_is_shown_whatever_the_filter(stand):
     agent = stand.agent("lossy", ring_bytes=65536)
     assert not agent.emit(JobFailed(job="x" * 60_000))
@@ -158,7 +164,7 @@ def test_outcomes_differ_and_the_audit_names_the_web(stand):
     # On a slow machine the deadline can pass before the method begins.
     eventually(lambda: call(method="block", arguments={}, timeout=0.2) == (504, "unknown"))
     write = QUEUE | {"key": {"name": "inbox"}, "values": {"mode": "fast"}}
-    assert web.ask("/api/v1/set", write).json == {"outcome": "done", "result": None}
+    assert web.ask("/api/v1/set", write).json["outcome"] == "done"
     assert stand.queue.mode is Mode.FAST
     audits = web.await_items("events", 4, agent=QUEUE["agent"], schema="staysail.audit")
     assert {each["values"]["via"] for each in audits} == {"web"}
@@ -172,7 +178,7 @@ def test_bad_input_is_named(stand, prefix):
         ("/events", {"end": "9" * 400 + "d"}, "end must be a time"),
         ("/events", {"severity": "loud"}, "not a severity"),
         ("/events", {"before": "x"}, ""),
-        ("/objects", queue | {"page": "0", "limit": "²"}, "must be a whole number"),
+        ("/objects", queue | {"limit" if prefix else "page": "²"}, "must be a whole number"),
         ("/objects", queue | {"key": "[" * 5000}, "a key must be a JSON object"),
         ("/objects", queue | {"key": '{"name": 1}'}, "expected str"),
         ("/objects", queue | {"sort": "colour"}, "cannot sort"),

@@ -168,6 +168,13 @@ ALERTS = {
 }
 
 
+def test_the_manuals_configuration_is_valid(promtool, tmp_path):
+    manual = (RULES.parents[1] / "docs/metrics.md").read_text()
+    (tmp_path / RULES.name).write_text(RULES.read_text())
+    (tmp_path / "prometheus.yml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    promtool("check", "config", tmp_path / "prometheus.yml")
+
+
 def test_each_alert_fires_when_it_should_and_only_then(promtool, tmp_path):
     assert set(re.findall(r"alert: (\w+)", RULES.read_text())) == set(ALERTS)
     tests = []

@@ -60,7 +60,6 @@ async def test_objects_are_sorted_filtered_paged_and_counted(hub_site, tmp_path)
         assert await names("acme.loose", sort="value") == ["5", "0", "1", "4", "2", "3"]
         assert (await seen.object("two", "acme.queue", {"name": "b"})).values["depth"] == 5
         assert await seen.object("two", "acme.queue", {}) is None
-        assert (await seen.count_by("acme.queue", ["owner"]))[0] == {("Kim",): 2, (None,): 2}
         assert {(c.name, c.count, c.agents) for c in seen.classes()} > {("acme.queue", 4, 2)}
         for bad in ({"where": "nope>1"}, {"where": "(("}, {"sort": "nope"}, {"offset": -1}):
             with pytest.raises(staysail.InvalidValueError):
@@ -90,11 +89,12 @@ async def test_findings_come_and_go_and_wake_those_who_wait(hub_site, tmp_path):
     async with observe(hub_site.broker, tmp_path, sample_interval=3600) as seen:
         await soon(seen.findings)
         assert seen.findings()[0] is seen.findings()[0]  # not unpacked for each page
-        version = seen.changes.version("fleet")
+        version = seen.changes.version
         agent.raise_finding("full-disk", "no room", subject="/var", severity="critical")
         with trio.fail_after(40):
             while len(seen.findings()) < 2:
-                version = await seen.changes.wait(version, "fleet")
+                await seen.changes.wait(version)
+                version = seen.changes.version
         assert [(f.code, f.subject) for f in seen.findings()] == [
             ("full-disk", "/var"),
             ("slow", ""),
@@ -218,5 +218,5 @@ async def test_an_agent_with_a_wild_clock_is_shown(hub_site, tmp_path, clock):
 
 @pytest.mark.parametrize("value", [0, float("nan"), float("inf")])
 def test_a_bad_setting_is_named(value):
-    with pytest.raises(staysail.ConfigError, match="history_age"):
+    with pytest.raises(staysail.ConfigError, match="--history-age"):
         Settings(history_age=value)

@@ -75,9 +75,14 @@ def _default_history(broker: str | None) -> str:
 @click.option(
     "--history", metavar="DIR", help="Where history is kept. [default: in the state folder]"
 )
-@click.option("--history-age", type=options.Seconds(60), help="How long it is kept. [default: 30d]")
 @click.option(
-    "--history-bytes", metavar="SIZE", callback=_size, help="Its most on disk. [default: 2GB]"
+    "--history-age", type=options.Seconds(60), help="How long history is kept. [default: 30d]"
+)
+@click.option(
+    "--history-bytes",
+    metavar="SIZE",
+    callback=_size,
+    help="The most that history takes on disk. [default: 2GB]",
 )
 @click.option(
     "--forget-after",

@@ -1,6 +1,5 @@
 """The routes, and how a refusal or a mistake is told."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib import resources
 
@@ -18,7 +17,7 @@ from .live import Live
 from .pages import acting, fleet, objects
 from .site import Site
 
-_ROUTES: dict[str, Callable[[Site, Request], Awaitable[Response]]] = {
+_ROUTES: dict[str, api.Handler] = {
     "GET /": fleet.fleet,
     "GET /agent": fleet.agent,
     "GET /events": fleet.timeline,

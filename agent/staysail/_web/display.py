@@ -32,9 +32,13 @@ def is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
+def present(kind: ValueType) -> ValueType:
+    """The type of an optional value that is there."""
+    return kind.item if kind.kind == "optional" and kind.item else kind
+
+
 def numeric_type(kind: ValueType) -> bool:
-    inner = kind.item if kind.kind == "optional" and kind.item else kind
-    return inner.kind in ("int", "float", "number")
+    return present(kind).kind in ("int", "float", "number")
 
 
 def number(value: float) -> str:

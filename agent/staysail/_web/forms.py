@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .._errors import InvalidValueError
-from .._schema.model import Field, ValueType
+from .._schema.model import Field
 from .._schema.text import parse_value
+from .display import present
 
 #: Keeps a schema's names apart from the form's own.
 _PREFIX = "value:"
@@ -38,10 +39,6 @@ class Control(NamedTuple):
     error: str
 
 
-def _inner(kind: ValueType) -> ValueType:
-    return kind.item if kind.kind == "optional" and kind.item else kind
-
-
 def _needed(field: Field) -> bool:
     return field.required and field.role == "argument"
 
@@ -54,7 +51,7 @@ def controls(
     """``typed`` is a form that was turned back. Its secrets are not shown again."""
     made, typed, errors = [], typed or {}, errors or {}
     for field in fields:
-        kind, name = _inner(field.type), _PREFIX + field.name
+        kind, name = present(field.type), _PREFIX + field.name
         nullable = ("null",) if kind is not field.type else ()
         choices = ("true", "false") if kind.kind == "bool" else kind.members
         hints = [_HINTS.get(kind.kind, ""), field.unit and f"in {field.unit}"]
@@ -82,7 +79,7 @@ def read(
     """The values and the errors, by name. A blank leaves a default or a property as it is."""
     values, errors = {}, {}
     for field in fields:
-        text, kind = typed.get(_PREFIX + field.name, ""), _inner(field.type).kind
+        text, kind = typed.get(_PREFIX + field.name, ""), present(field.type).kind
         if _EMPTY + field.name in typed and text:
             errors[field.name] = "give a value or tick the box, not both"
         elif text or (kind == "str" and (_needed(field) or _EMPTY + field.name in typed)):

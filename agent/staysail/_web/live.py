@@ -36,7 +36,7 @@ class Live:
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         while True:
             stream.relative_deadline = _SEND_SECONDS  # a client that stops reading loses its place
-            version = self._changes.version()
+            version = self._changes.version
             body = b"data: %d\n\n" % version
             await send({"type": "http.response.body", "body": body, "more_body": True})
             await trio.sleep(_QUICKEST)

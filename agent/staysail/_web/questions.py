@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from .._errors import InvalidValueError
-from .._schema.model import Schema, ValueType, severity_number
+from .._schema.model import Field, Schema, ValueType, severity_number
 from .._schema.text import coerce, parse_seconds, parse_value
 from .guard import Problem
 from .model import Agent, EventPage, Finding, ObjectPage, Observatory
@@ -69,6 +69,18 @@ def agent(seen: Observatory, name: str) -> Agent:
     if (found := seen.agent(name)) is None:
         raise Problem(404, "no-such-agent", f"no agent is named {name}")
     return found
+
+
+def members(schema: Schema | None, method: str) -> tuple[Field, ...]:
+    """A method's arguments; with no method, the writable properties."""
+    if schema is None:
+        raise Problem(404, "no-such-schema", "the agent has not described that class")
+    if not method:
+        return tuple(field for field in schema.fields if field.writable)
+    for each in schema.methods:
+        if each.name == method:
+            return each.arguments
+    raise Problem(404, "no-such-method", f"{schema.name} has no method {method}")
 
 
 def _mentions(query: Query, *texts: str) -> bool:

@@ -6,7 +6,7 @@ async with open_observatory(broker, folder, Settings()) as seen:
 
 from ..history.records import EventPage, HistoryError, Mark, Series, StoredEvent
 from .observatory import Observatory, open_observatory
-from .records import Agent, ClassCount, Finding, ObjectPage, SeenObject, Settings, Status, Topic
+from .records import Agent, ClassCount, Finding, ObjectPage, SeenObject, Settings, Status
 
 __all__ = [
     "Agent",
@@ -22,6 +22,5 @@ __all__ = [
     "Settings",
     "Status",
     "StoredEvent",
-    "Topic",
     "open_observatory",
 ]

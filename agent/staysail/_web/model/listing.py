@@ -1,6 +1,5 @@
-"""Filters, sorts and counts objects. It reads only snapshots, so it can run on a thread."""
+"""Filters, sorts and pages objects. It reads only snapshots, so it can run on a thread."""
 
-import collections
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -10,8 +9,6 @@ from ..history.codec import unpack_trusted
 from ..history.records import moment
 from .records import SeenObject
 from .tables import unpack_row
-
-MAX_GROUPS = 10_000
 
 
 class Part(NamedTuple):
@@ -109,17 +106,3 @@ def page(
         )
         for part, data in chosen
     ], total
-
-
-def count(parts: list[Part], wanted: Filter, fields: Sequence[str]) -> dict[tuple[Any, ...], int]:
-    """Lists and maps count as their text. Groups beyond the limit count as all None."""
-    counts: collections.Counter[tuple[Any, ...]] = collections.Counter()
-    for part in parts:
-        for _, _, values in _matching(part, wanted):
-            group = tuple(
-                [str(v) if type(v) in (list, dict) else v for v in map(values.get, fields)]
-            )
-            counts[
-                group if len(counts) < MAX_GROUPS or group in counts else (None,) * len(fields)
-            ] += 1
-    return dict(counts)

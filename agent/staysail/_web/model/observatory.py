@@ -26,7 +26,7 @@ from .tables import identity_of
 
 
 class Observatory:
-    """``console`` is for calls. ``changes`` has ``version(*topics)`` and ``wait(version, ...)``.
+    """``console`` is for calls, and ``changes`` for waiting until there is news.
 
     Bad arguments raise InvalidValueError, and a history that cannot be read HistoryError.
     """
@@ -52,8 +52,8 @@ class Observatory:
             user=link.user,
             last_error=link.last_error,
             problems=(*self.history.problems(), *self.sampler.problems()),
-            events_stored=self.history.events.stored,
-            history_bytes=self.history.size,
+            stored_events=self.history.events.stored,
+            stored_bytes=self.history.size,
             sample_interval=self.sampler.interval,
         )
 
@@ -98,8 +98,8 @@ class Observatory:
 
         ``where`` is a predicate, and ``text`` is looked for in the agent's name and all values.
         ``sort`` is a field, or ``@agent`` or ``@age``; the default is by agent and key. ``limit``
-        is at most 100,000. Asking about one agent has it read again soon, as a change of
-        ``objects``. A served class is queried now, for its first 5,000 matches.
+        is at most 100,000. Asking about one agent has it read again soon. A served class is
+        queried now, for its first 5,000 matches.
         """
         return await self._queries.objects(
             schema, agent, key or {}, where, text, sort, descending, offset, limit
@@ -109,12 +109,6 @@ class Observatory:
         """The object with this whole key, whose parts have their fields' types."""
         page = await self.objects(schema, agent=agent, key=key, limit=1)
         return next((row for row in page.rows if row.key == key), None)
-
-    async def count_by(
-        self, schema: str, fields: Sequence[str], *, agent: str | None = None, where: str = ""
-    ) -> tuple[dict[tuple[Any, ...], int], ObjectPage]:
-        """How many objects have each combination of values; and a page with no rows."""
-        return await self._queries.count_by(schema, fields, agent, where)
 
     async def refresh(self, agent: str, schema: str) -> None:
         """Read a class again, as after a call. Waits at most 2 s, and raises nothing."""
@@ -200,9 +194,7 @@ async def open_observatory(
     failure: Exception | None = None
     async with (
         open_history(os.fspath(folder), settings.history_age, settings.history_bytes) as history,
-        open_console(
-            broker, remembered=history.fleet.remembered(), wait=True, **settings.link
-        ) as console,
+        open_console(broker, remembered=history.fleet.remembered(), wait=True) as console,
     ):
         seen = Observatory(console, history, settings)
         try:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import trio
@@ -15,7 +15,7 @@ from ...console._engine import Engine
 from ...console._operations import plain_map
 from . import listing
 from .listing import Filter, Part
-from .records import ClassCount, ObjectPage, SeenObject
+from .records import ClassCount, ObjectPage
 from .roster import Member, Roster
 from .sampler import Sampler
 from .tables import identity_of, pack_row
@@ -43,11 +43,6 @@ class _Gathered:
         self.parts: list[Part] = []
         self.failures: dict[str, str] = {}
         self.cut = False
-
-    def page(self, rows: list[SeenObject], total: int) -> ObjectPage:
-        return ObjectPage(
-            rows=rows, total=total, schema=self.schema, truncated=self.cut, failures=self.failures
-        )
 
 
 class Queries:
@@ -92,16 +87,13 @@ class Queries:
             lambda: listing.page(name, found.parts, found.wanted, sort, descending, span),
             limiter=self._threads,
         )
-        return found.page(rows, total)
-
-    async def count_by(
-        self, name: str, fields: Sequence[str], agent: str | None, where: str
-    ) -> tuple[dict[tuple[Any, ...], int], ObjectPage]:
-        found = await self._gather(name, agent, {}, where, "")
-        counts = await trio.to_thread.run_sync(
-            listing.count, found.parts, found.wanted, fields, limiter=self._threads
+        return ObjectPage(
+            rows=rows,
+            total=total,
+            schema=found.schema,
+            truncated=found.cut,
+            failures=found.failures,
         )
-        return counts, found.page([], sum(counts.values()))
 
     async def _gather(
         self, name: str, agent: str | None, key: Mapping[str, Any], where: str, text: str

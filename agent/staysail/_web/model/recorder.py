@@ -28,7 +28,7 @@ class Recorder:
         store = self._store
         options = EventOptions(Selector(), "*", True, store.subscription, None, PATIENCE, store)
         self._feed = EventFeed(engine.session, options)
-        store.on_stored = lambda: changes.note("events")
+        store.on_stored = changes.note
 
     @contextlib.asynccontextmanager
     async def recording(self) -> AsyncIterator[None]:

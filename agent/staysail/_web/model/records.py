@@ -3,14 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
 
 from ..._errors import ConfigError
-from ..._runtime.options import LinkOptions
 from ...console import AgentInfo, Record, Schema
-
-#: ``fleet`` is the link, the agents' states and the findings.
-Topic = Literal["fleet", "objects", "events"]
 
 _LEAST = {
     "history_age": 60,
@@ -24,7 +19,7 @@ _LEAST = {
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Durations are in seconds. ``link`` holds a console's options. Raises ConfigError."""
+    """Durations are in seconds. Raises ConfigError."""
 
     history_age: float = 30 * 86400.0
     history_bytes: int = 2 * 10**9
@@ -32,12 +27,11 @@ class Settings:
     sample_interval: float = 15.0
     max_series: int = 50_000  # of objects, in /metrics
     object_bytes: int = 64 * 10**6  # packed, in memory
-    link: LinkOptions = field(default_factory=lambda: LinkOptions(), repr=False)
 
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():
             if not least <= getattr(self, name) < 10**15:
-                raise ConfigError(f"{name} must be at least {least}, and finite")
+                raise ConfigError(f"--{name.replace('_', '-')} must be from {least:,} to 10^15")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +49,8 @@ class Status:
     user: str
     last_error: str
     problems: tuple[str, ...]
-    events_stored: int
-    history_bytes: int
+    stored_events: int
+    stored_bytes: int
     sample_interval: float  # the setting, or longer for a large fleet
 
 

@@ -111,6 +111,16 @@ class Roster:
                 having.setdefault(name, []).append(member)
         return [schema for name in sorted(having) if (schema := self.schema(name, having[name]))]
 
+    def versions_in_use(self, agent: str | None) -> list[tuple[Schema, list[str]]]:
+        """Each version of each schema, with the agents that have it."""
+        found: dict[tuple[str, str], tuple[Schema, list[str]]] = {}
+        for member in self.chosen(agent):
+            for name in {*member.classes, *member.events}:
+                for schema in filter(None, map(self.described, member.versions(name))):
+                    _, agents = found.setdefault((name, schema.version), (schema, []))
+                    agents.append(member.agent.name)
+        return [found[identity] for identity in sorted(found)]
+
     async def run(self) -> None:
         while True:
             self._watch_link()
@@ -121,7 +131,7 @@ class Roster:
         session, now = self._engine.session, time.time()
         connected = bool(session.connection)
         if (connected, session.discovered) != (self._connected, self.ready):
-            self._changes.note("fleet")
+            self._changes.note()
         if connected != self._connected:
             self.link_since = now
             if connected:
@@ -185,8 +195,7 @@ class Roster:
         since = self.link_since if info.state is State.UNKNOWN else member.since
         member.agent = Agent(**vars(info), since=moment(since))
         if news or (info.state, info.problem) != (old.state, old.problem):
-            self._changes.note("fleet")
-            self._changes.note("objects")
+            self._changes.note()
         if news or abs(now - member.saved) > SAVE_INTERVAL:
             self._save(member, now)
 
@@ -219,5 +228,4 @@ class Roster:
         self._store.drop_agent(name)
         for schema in member.tables:
             self._store.drop_table(name, schema)
-        self._changes.note("fleet")
-        self._changes.note("objects")
+        self._changes.note()

@@ -189,7 +189,7 @@ class Sampler:
                         for name in [*member.classes, *member.events]:
                             await self._roles(member, plan, name)
                         plan.listed, plan.describe_at = listed, 0.0
-                        self._changes.note("objects")
+                        self._changes.note()
         finally:
             self._visits -= 1
             plan.busy = False
@@ -217,7 +217,7 @@ class Sampler:
             began + share * self.interval, trio.current_time() + self.interval / 4
         )
         plan.finished[schema] = began
-        self._changes.note("objects")
+        self._changes.note()
         return answered
 
     async def _roles(self, member: Member, plan: _Plan, name: str) -> dict[str, str]:
@@ -285,8 +285,5 @@ class Sampler:
         table.restated, table.polled = period, "gauge" in roles.values()
         self._used_bytes += table.size - (old.size if old else 0)
         self._store.add_samples(samples)
-        findings = schema == FINDING and not (old and old.rows == rows and old.stream == run.stream)
-        if findings or not old or old.stream != run.stream:
+        if not old or old.stream != run.stream or (schema == FINDING and old.rows != rows):
             self._roster.save_table(member, schema)
-        if findings:
-            self._changes.note("fleet")

@@ -6,11 +6,10 @@ import trio
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from ..._schema.model import Field, Schema
 from .. import forms, questions
 from ..access import SESSION_SECONDS
 from ..actions import Order
-from ..guard import Problem, cookie_name, read_form, require_leave
+from ..guard import cookie_name, read_form, require_leave
 from ..site import Site
 
 #: Browsers read a second slash or a backslash as the start of another host's name.
@@ -44,25 +43,13 @@ async def sign_out(site: Site, request: Request) -> Response:
     return response
 
 
-def members(schema: Schema | None, method: str) -> tuple[Field, ...]:
-    """A method's arguments; with no method, the writable properties."""
-    if schema is None:
-        raise Problem(404, "no-such-schema", "the agent has not described that class")
-    if not method:
-        return tuple(field for field in schema.fields if field.writable)
-    for each in schema.methods:
-        if each.name == method:
-            return each.arguments
-    raise Problem(404, "no-such-method", f"{schema.name} has no method {method}")
-
-
 async def propose(site: Site, request: Request) -> Response:
     require_leave(request, site.access)
     query, typed = request.query_params, await read_form(request)
     agent = questions.agent(site.seen, questions.needed(query, "agent")).name
     name, method = questions.needed(query, "schema"), query.get("method", "")
     schema = site.seen.schema(name, agent)
-    fields = members(schema, method)
+    fields = questions.members(schema, method)
     values, errors = forms.read(fields, typed)
     order = Order(agent, name, questions.key(query, schema), method, values)
     if errors or not (method or values):
