@@ -175,3 +175,13 @@ async def test_tail_is_bounded_and_takes_names_only(scene, log):
             await tail(log=str(log))
         with pytest.raises(FailedError, match="from 1 to 1000"):
             await tail(lines=0)
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [("", "no log is configured for d"), ("ab", "name a log; there are: a, b")],
+)
+async def test_tail_says_why_it_has_no_lone_log(scene, paths, message):
+    async with scene.watching(pid=os.getpid(), log=[{"path": path} for path in paths]):
+        with pytest.raises(FailedError, match=message):
+            await scene.agent.acall("process.daemon", "tail")

@@ -112,6 +112,11 @@ def test_flags_beat_the_environment_which_beats_the_file(loaded, tmp_path):
         loaded(text, STAYSAIL_WORKERS="many")
 
 
+def test_true_and_false_are_not_a_sockets_path(loaded):
+    found = [loaded("", {"socket": word}).socket for word in ("true", "false", "s")]
+    assert found == [True, False, "/x/s"]
+
+
 def test_check_starts_nothing(tmp_path):
     (tmp_path / "bad.toml").write_text("nmae = 'x'")
     arguments = "sidecar", "--check", "--config"

@@ -175,6 +175,7 @@ def test_the_commands_status_tells_what_happened(agent, tmp_path):
     with (
         Command("emit", "-", stdin=lines) as refused,
         Command("emit", "acme.x", "a-b=1") as bad,
+        Command("emit", "acme.x", "a=1", "a:=2") as twice,
         Command("emit", "acme.x", "--socket", "/nonexistent/s") as absent,
         Command("emit", "acme.thing", "--key", "n=1", "size=2", "--json") as updated,
         socket.socket(socket.AF_UNIX) as frozen,
@@ -185,6 +186,7 @@ def test_the_commands_status_tells_what_happened(agent, tmp_path):
             unanswered.ends(4, "did not acknowledge")
         refused.ends(1, "line 3: staysail.x is the sidecar's own")
         bad.ends(2, "must be an identifier")
+        twice.ends(2, "a is given twice")
         absent.ends(3, "no sidecar answers")
         assert updated.ends(0).records == [{"v": 1, "ok": True}]
 

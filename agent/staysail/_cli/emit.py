@@ -22,6 +22,8 @@ from .exits import Exit
 def _typed(given: dict[str, str]) -> dict[str, Any]:
     values = {}
     for name, text in given.items():
+        if f"{name}:" in given:
+            raise InvalidValueError(f"{name} is given twice; give it once")
         try:
             value = json.loads(text)
         except (ValueError, RecursionError):
@@ -65,13 +67,26 @@ def _exchange(path: str, lines: Iterable[tuple[int, bytes]], timeout: float) -> 
 
 @click.command()
 @click.argument("schema")
-@click.argument("values", metavar="[name=value]...", nargs=-1, callback=options.pairs)
-@click.option("--severity", type=click.Choice(SEVERITIES), help="[default: info]")
+@click.argument("values", metavar="[NAME=VALUE]...", nargs=-1, callback=options.pairs)
+@click.option(
+    "--severity", type=click.Choice(SEVERITIES), help="The event's severity. [default: info]"
+)
 @click.option("--object", "is_object", is_flag=True, help="Update an object; --key implies it.")
 @options.key
 @click.option("--delete", is_flag=True, help="Delete the object.")
-@click.option("--socket", "path", metavar="PATH", help="[default: $STAYSAIL_SOCKET, or the user's]")
-@click.option("--timeout", type=options.Seconds(), default=10, show_default=True)
+@click.option(
+    "--socket",
+    "path",
+    metavar="PATH",
+    help="The sidecar's socket. [default: $STAYSAIL_SOCKET, or sidecar.sock beside the hub's]",
+)
+@click.option(
+    "--timeout",
+    type=options.Seconds(),
+    default=10,
+    show_default=True,
+    help="How long to wait for each acknowledgement.",
+)
 @options.as_json
 def emit(
     schema: str,
@@ -87,7 +102,7 @@ def emit(
     """Send an event through the sidecar: staysail emit acme.backup_done files=120 host=db1
 
     A value that reads back unchanged as a number, true or false is one, and the rest is text.
-    name:=JSON gives any other value. With - as SCHEMA, stdin holds requests as JSON Lines.
+    NAME:=JSON gives any other value. With - as SCHEMA, stdin holds requests as JSON Lines.
     """
     is_object = is_object or delete or bool(key)
     if schema == "-" and (values or severity or is_object):

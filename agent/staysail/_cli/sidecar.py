@@ -18,8 +18,8 @@ def _given(**flags: Any) -> dict[str, Any]:
 @click.option("--config", metavar="FILE", help="A TOML file. [default: $STAYSAIL_CONFIG]")
 @click.option("--check", is_flag=True, help="Check the configuration, and start nothing.")
 @options.broker
-@click.option("--name", help="The agent's name. [default: PROGRAM-sidecar@HOST]")
-@click.option("--plugin", "plugins", metavar="NAME", multiple=True, help="May be repeated.")
+@click.option("--name", metavar="NAME", help="The agent's name. [default: PROGRAM-sidecar@HOST]")
+@options.plugins
 @click.option("--socket", metavar="PATH", help="Where `staysail emit` finds it, or false.")
 @click.option(
     "--restart",
@@ -62,7 +62,7 @@ def sidecar(
     found = load(sources)
     facts = {
         "name": found.agent.name,
-        "broker": [str(broker) for broker in found.agent.link.brokers],
+        "brokers": [str(broker) for broker in found.agent.link.brokers],
         "command": [found.command.name] if found.command else [],
         "daemons": [each["name"] for each in found.plugins.get("process", {}).get("daemon", ())],
         "plugins": sorted(found.plugins),

@@ -33,6 +33,7 @@ _KEYS = _OPTIONS | {"command", "daemon", "version"}
 _PATHS = ("password_file", "ca_file", "cert_file", "key_file", "state_dir", "socket")
 #: The options that a reload applies.
 _LIVE = {"operators", "labels", "plugins", "relay"}
+_YES = (True, "true", "yes", "on", "1")
 _NO = (False, "false", "no", "off", "none", "0")
 
 
@@ -125,8 +126,8 @@ class _Layers:
                 self.values[key] = self._read(key, value, folder)
 
     def _read(self, key: str, value: Any, folder: str) -> Any:
-        if key == "socket" and (value is True or value in _NO):
-            return value is True
+        if key == "socket" and value in (*_YES, *_NO):
+            return value in _YES
         if key in _PATHS:
             return _path(value, folder)
         if key == "socket_mode":

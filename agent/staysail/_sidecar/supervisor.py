@@ -162,7 +162,7 @@ class Supervisor:
 
     def tail(self, lines: int) -> list[str]:
         if not 1 <= lines <= MAX_LINES:
-            raise FailedError("bad-argument", f"lines must be from 1 to {MAX_LINES:,}")
+            raise FailedError("bad-argument", f"lines is from 1 to {MAX_LINES}, not {lines}")
         if not self.runner.settings.last_lines:
             raise FailedError("private", "the output is private, as last_lines is 0")
         return self._output.last_lines(lines)

@@ -81,9 +81,11 @@ class Daemon(staysail.Managed, schema="process.daemon"):
         """The last lines of a configured log, by its name. A lone log needs no name."""
         if not log and len(self._logs) == 1:
             (log,) = self._logs
+        if not self._logs:
+            raise FailedError("bad-argument", f"no log is configured for {self.name}")
         if log not in self._logs:
-            known = ", ".join(self._logs) or "none"
-            raise FailedError("bad-argument", f"there is no log {log!r}; there are: {known}")
+            cause = f"there is no log {log!r}" if log else "name a log"
+            raise FailedError("bad-argument", f"{cause}; there are: {', '.join(self._logs)}")
         if not 1 <= lines <= files.MAX_TAIL_LINES:
             raise FailedError(
                 "bad-argument", f"lines is from 1 to {files.MAX_TAIL_LINES}, not {lines}"
