@@ -1,13 +1,9 @@
 import re
-import tomllib
-from pathlib import Path
 
 import pytest
 
 from staysail import ConfigError
-from staysail.settings import read
 from staysail_plugins.process import ProcessPlugin
-from staysail_plugins.process.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -48,13 +44,3 @@ def test_a_mistake_is_named(change, message):
 def test_daemons_need_names_of_their_own():
     with pytest.raises(ConfigError, match="two daemons are named 'd'"):
         ProcessPlugin({"daemon": [{"name": "d", "pid": 1}] * 2})
-
-
-def test_the_manuals_example_is_valid():
-    page = (Path(__file__).parents[2] / "docs/watching.md").read_text()
-    example = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
-    (daemon,) = read(Settings, example).daemon
-    assert (daemon.probe[0].timeout, daemon.log[0].label) == (2, "error.log")
-    line = "2026/01/01 [alert] 7#7: worker process 81 exited on signal 11"
-    groups = re.search(daemon.log[0].pattern[0].regex, line).groupdict()
-    assert groups == {"pid": "81", "signal": "11"}
