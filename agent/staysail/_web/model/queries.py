@@ -108,7 +108,7 @@ class Queries:
         for member in members:
             who, table = member.agent.name, member.tables.get(name)
             if not member.run:
-                found.failures[who] = f"its state is {member.agent.state}"
+                found.failures[who] = f"it cannot be asked, being {member.agent.state}"
             elif name in member.failures:
                 found.failures[who] = member.failures[name]
             if schema is None:
