@@ -80,6 +80,7 @@ def _revive_rabbitmq(request: pytest.FixtureRequest) -> None:
 def hub() -> Iterator[Hub]:
     """A fresh hub process, on a private socket and a loopback port."""
     with Hub() as process:
+        process.kind = "hub"  # to be a support.brokers.Broker
         yield process
         if "Traceback" in (output := process.output()):
             pytest.fail(f"the hub logged a fault:\n{output}", pytrace=False)

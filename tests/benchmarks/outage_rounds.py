@@ -125,7 +125,7 @@ def run() -> Iterator[Figure]:
     yield Figure("on RabbitMQ", len(on_rabbit), at_least=rounds // 10)
     yield Figure("under a memory alarm", sum(r.scenario == ALARM for r in results), at_least=1)
     yield Figure("events delivered", sum(result.events or 0 for result in results))
-    kinds = [failure.kind for result in results for failure in result.failures]
+    kinds = [failure.code for result in results for failure in result.failures]
     named = {"crashes": "crash", "hangs": "hang", "streams that lost events": "missing-event"}
     for title, kind in named.items():
         yield Figure(title, kinds.count(kind), at_most=0)

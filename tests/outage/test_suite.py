@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from staysail._outage.plans import RECOVER, SCENARIOS, plan_round
+from support.qmf_peers import PROGRAM as QMF_BROKER
 from support.waiting import eventually
 
 PYTHON = [sys.executable, "-P"]
@@ -84,7 +85,7 @@ class Suite:
         status = self.run(options, command)
         result, last = map(json.loads, self.stdout.splitlines())
         assert (status, last["summary"]["failed"]) == ((0, 0) if result["passed"] else (1, 1))
-        result["why"] = {failure["kind"]: failure["detail"] for failure in result["failures"]}
+        result["why"] = {failure["code"]: failure["message"] for failure in result["failures"]}
         return result
 
     def processes(self):
@@ -199,6 +200,16 @@ def test_an_agent_that_never_reconnects_fails(suite):
     assert list(result["why"]) == ["no-comeback"]
 
 
+def test_a_dialects_url_reaches_the_daemon_and_its_events_go_unchecked(suite):
+    broker = shlex.quote(shlex.join([*QMF_BROKER, "{port}"]))
+    options = f"--broker-command {broker} --broker qmf2://127.0.0.1:{{port}}"
+    command = agent("print(os.environ['STAYSAIL_BROKER'], flush=True); agent = staysail.start()")
+    result = suite.round("frozen", command, options)
+    assert (result["why"], result["notes"], result["events"]) == ({}, [], None)
+    assert result["output"][0].startswith("qmf2://127.0.0.1:")
+    assert "events and comebacks go unchecked" in suite.stderr
+
+
 def test_a_process_left_behind_is_found_after_a_double_fork_and_setsid(suite):
     command = client(before="subprocess.run('setsid sleep 987 &', shell=True)")
     assert "(sleep 987)" in suite.round("connecting", command)["why"]["left-behind"]
@@ -240,6 +251,8 @@ def test_a_daemon_that_never_reaches_the_proxy_fails_the_run(suite, command):
         ("", "./absent", "cannot start ./absent: No such file or directory"),
         ("--broker-command 'echo no {port}; exit 9'", "true", "exited with status 9"),
         ("--junit /dev/null/r.xml", "true", "cannot write /dev/null/r.xml"),
+        ("--broker-command {port} --broker qmf2s://127.0.0.1:{port}", "true", "neither TLS nor"),
+        ("--broker amqp://127.0.0.1:{port}", "true", "add --broker-command"),
         ("--signal STOP", "true", "SIGSTOP cannot end a process"),
     ],
 )

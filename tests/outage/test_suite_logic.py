@@ -41,7 +41,7 @@ def test_every_plan_starts_once_stops_last_and_lifts_only_what_it_imposed():
 
 
 @pytest.mark.parametrize(
-    ("status", "expected", "kind"),
+    ("status", "expected", "code"),
     [
         (0, (), None),
         (-15, (), None),
@@ -56,9 +56,9 @@ def test_every_plan_starts_once_stops_last_and_lifts_only_what_it_imposed():
         (-15, (143,), None),
     ],
 )
-def test_statuses(status, expected, kind):
+def test_statuses(status, expected, code):
     failure = judge_status(status, signal.SIGTERM, expected)
-    assert (failure and failure.kind) == kind
+    assert (failure and failure.code) == code
 
 
 @pytest.mark.parametrize(
@@ -92,20 +92,20 @@ def tally_of(*items):
 def test_numbers_that_never_arrive_are_missing_even_with_no_gap():
     tally = tally_of(1, 2, 4)
     assert not tally.is_settled({"s": 6})
-    assert tally.judge("s", 6, killed=True).detail.endswith(": 3, 5-6; no gap was declared")
+    assert tally.judge("s", 6, killed=True).message.endswith(": 3, 5-6; no gap was declared")
 
 
 def test_a_gap_ends_the_wait_and_fails_unless_an_earlier_subscription_had_the_events():
     assert tally_of(1, (2, 2), 4).is_settled({"s": 4})
-    assert "2 of the 4 events" in tally_of(1, (2, 2), 4).judge("s", 4, killed=False).detail
+    assert "2 of the 4 events" in tally_of(1, (2, 2), 4).judge("s", 4, killed=False).message
     assert tally_of(1, 2, 3, (1, 2), 3, 4).judge("s", 4, killed=False) is None
 
 
 def test_a_gap_of_unknown_size_passes_only_after_a_kill_and_if_the_journal_agrees():
     tally = tally_of(1, 2, (3, None))
     assert tally.judge("s", 2, killed=True) is None
-    assert "unknown size" in tally.judge("s", 2, killed=False).detail
-    assert "1 of the 3 events" in tally.judge("s", 3, killed=True).detail
+    assert "unknown size" in tally.judge("s", 2, killed=False).message
+    assert "1 of the 3 events" in tally.judge("s", 3, killed=True).message
 
 
 def test_junit_keeps_any_output_as_text():

@@ -14,7 +14,7 @@ from staysail._cli import hub
 from staysail._outage import suite
 from staysail._outage.daemons import Subject
 from staysail._outage.plans import plan_round
-from staysail._outage.rounds import Round, Setup
+from staysail._outage.rounds import Setup
 from staysail.console import Gap, connect, open_console
 from staysail.testing import Proxy
 from support.acme import Queue, Tick
@@ -48,8 +48,8 @@ def test_exit_leaves_a_frozen_broker_and_the_next_start_delivers(qpidd, peer, st
 
 def test_an_outage_keeps_events_and_deletions_and_is_a_gap_to_a_console(qpidd, peer, start):
     key, data = (peer.bind(TOPIC, f"agent.ind.{kind}.acme.#") for kind in ("event", "data"))
-    with Proxy(qpidd.url.replace("qmf2", "amqp")) as proxy:
-        url = proxy.url.replace("amqp", "qmf2")
+    with Proxy(qpidd.url) as proxy:
+        url = proxy.url
         agent = start(doomed := Queue(name="doomed"), url=url)
         with connect(url) as console, console.events() as stream:
             with proxy.severed():
@@ -65,21 +65,21 @@ def test_an_outage_keeps_events_and_deletions_and_is_a_gap_to_a_console(qpidd, p
             assert (gap.count, "no replay" in gap.reason) == (None, True)
 
 
-def test_a_daemon_passes_rounds_of_the_outage_suite(monkeypatch, tmp_path):
+def test_a_daemon_passes_rounds_of_the_outage_suite(tmp_path):
     """Those of its checks that need no replay: no hang, crash, wrong status or traceback."""
-    monkeypatch.setattr(Round, "_uses_staysail", lambda _: False)
     code = """if True:
-        import os, signal, sys, time, staysail
+        import signal, sys, time, staysail
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         class Tick(staysail.Event, schema="acme.tick"): pass
-        agent = staysail.start(os.environ["STAYSAIL_BROKER"].replace("amqp", "qmf2"))
+        agent = staysail.start()
         while True:
             agent.emit(Tick())
             time.sleep(0.01)"""
     subject = Subject([sys.executable, "-c", code], signal.SIGTERM, [0], PATIENCE, PATIENCE)
     plans = [plan_round(1, number, [], 0.2) for number in range(1, ROUNDS + 1)]
-    with suite.open_broker(shlex.join([*PROGRAM, "{port}"]), None, lambda: None) as (broker, url):
-        results = list(suite.play(Setup(subject, broker, url, subscribable=False), plans, tmp_path))
+    command = shlex.join([*PROGRAM, "{port}"])
+    with suite.open_broker(command, "qmf2://127.0.0.1:{port}", lambda: None) as (broker, url):
+        results = list(suite.play(Setup(subject, broker, url), plans, tmp_path))
     assert [result.failures for result in results] == [[]] * ROUNDS
 
 

@@ -197,9 +197,10 @@ async def test_a_fault_ends_when_its_async_block_is_cancelled(line):
     assert carries(*line.connect())
 
 
-def test_the_url_keeps_the_login_and_the_virtual_host(line):
-    with Proxy(f"amqp://a%40b:p%2Fw@127.0.0.1:{line.proxy.port}/v%2Fh") as proxy:
-        assert proxy.url == f"amqp://a%40b:p%2Fw@127.0.0.1:{proxy.port}/v%2Fh"
+@pytest.mark.parametrize("scheme", ["amqp", "amqps", "qmf2", "qmf2s"])
+def test_the_url_keeps_the_scheme_the_login_and_the_virtual_host(line, scheme):
+    with Proxy(f"{scheme}://a%40b:p%2Fw@127.0.0.1:{line.proxy.port}/v%2Fh") as proxy:
+        assert proxy.url == f"{scheme}://a%40b:p%2Fw@127.0.0.1:{proxy.port}/v%2Fh"
     with pytest.raises(RuntimeError, match="not running"), proxy.reset():
         pass
 

@@ -1,7 +1,6 @@
 """``staysail outage``: test any daemon against broker outages."""
 
 import contextlib
-import json
 import logging
 import os
 import re
@@ -127,7 +126,9 @@ def _seconds(name: str, default: float, text: str) -> Callable[[options.F], opti
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-@click.option("--rounds", type=click.IntRange(1), metavar="N", help=f"[default: {_ROUNDS}]")
+@click.option(
+    "--rounds", type=click.IntRange(1), metavar="N", help=f"How many to play. [default: {_ROUNDS}]"
+)
 @click.option("--seed", type=int, metavar="N", help="Fixes every round's plan. [default: random]")
 @click.option("--round", "only", type=click.IntRange(1), metavar="N", help="Play only this round.")
 @click.option(
@@ -158,7 +159,9 @@ def _seconds(name: str, default: float, text: str) -> Callable[[options.F], opti
 @_seconds("--deadline", Subject.deadline, "An exit that takes longer is a hang.")
 @_seconds("--patience", Subject.patience, "How long it may take to connect, return or deliver.")
 @_seconds("--max-outage", MAX_OUTAGE, "The longest wait under a fault.")
-@click.option("--max-failures", type=click.IntRange(1), metavar="N", help="Stop after so many.")
+@click.option(
+    "--max-failures", type=click.IntRange(1), metavar="N", help="Stop once N rounds have failed."
+)
 @click.option(
     "--broker-command",
     metavar="TEXT",
@@ -172,6 +175,7 @@ def _seconds(name: str, default: float, text: str) -> Callable[[options.F], opti
 @click.option(
     "--artefacts",
     "--artifacts",
+    metavar="DIR",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
     help="Keep failing rounds' output, stacks and state here. [default: a temporary folder]",
 )
@@ -223,10 +227,13 @@ def outage(
             if stop.requested:
                 raise KeyboardInterrupt("interrupted")
 
-        output.notice(f"playing {wording.counted(len(numbers), 'round')} with seed {seed}")
         try:
             with suite.open_broker(broker_command, broker, check) as (running, url):
-                for result in suite.play(Setup(subject, running, url, check), plans, artefacts):
+                output.notice(f"playing {wording.counted(len(numbers), 'round')} with seed {seed}")
+                setup = Setup(subject, running, url, check)
+                if not setup.replays:
+                    output.notice("a dialect has no replay, so events and comebacks go unchecked")
+                for result in suite.play(setup, plans, artefacts):
                     results.append(result)
                     if result.failures:
                         result.replay = _replay(ctx, seed, result)
@@ -239,8 +246,7 @@ def outage(
         except (KeyboardInterrupt, StaysailError) as caught:
             error = caught
         summary = reports.summarise(results, seed, str(error or ""))
-        records = [reports.round_record(result) for result in results]
-        _write(report, json.dumps({**summary, "results": records}, indent=2).encode() + b"\n")
+        _write(report, reports.as_json(results, summary))
         _write(junit, reports.junit(results, summary))
         if as_json:
             output.json_line({"summary": summary})

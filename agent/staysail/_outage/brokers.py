@@ -55,8 +55,11 @@ class CommandBroker:
                 port = held.enter_context(reserve_port()).getsockname()[1]
                 url = url.replace("{port}", str(port))
         self.url, self._address = url, Address(url)
-        if self._address.scheme != "amqp":
-            raise ConfigError("the suite needs an amqp:// URL, as it has to follow the handshake")
+        if self._address.tls or self._address.path:
+            raise ConfigError(
+                "the suite follows the handshake on a TCP port, so it takes neither TLS nor a "
+                f"socket; give a URL such as {DEFAULT_URL}"
+            )
         self._command = command.replace("{port}", str(self._address.port))
         self._log, self._check = log, check
         self._tree: Tree | None = None

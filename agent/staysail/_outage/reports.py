@@ -1,6 +1,7 @@
 """A run's results as JSON and as JUnit XML."""
 
 import dataclasses
+import json
 import math
 import sys
 from collections.abc import Sequence
@@ -48,6 +49,11 @@ def summarise(results: Sequence[Result], seed: int, unfinished: str) -> dict[str
     }
 
 
+def as_json(results: Sequence[Result], summary: dict[str, Any]) -> bytes:
+    records = [round_record(result) for result in results]
+    return json.dumps({**summary, "results": records}, indent=2).encode() + b"\n"
+
+
 def explain(result: Result) -> list[str]:
     """What somebody needs to follow up a failing round."""
     facts = [
@@ -80,8 +86,8 @@ def junit(results: Sequence[Result], summary: dict[str, Any]) -> bytes:
         name, group = f"round {result.round}", f"outage.{result.scenario}"
         case = add(suite, "testcase", name=name, classname=group, time=f"{result.seconds:.3f}")
         if result.failures:
-            kind, detail = result.failures[0]
-            add(case, "failure", type=kind, message=_text(detail)).text = _text(*explain(result))
+            code, message = result.failures[0]
+            add(case, "failure", type=code, message=_text(message)).text = _text(*explain(result))
             add(case, "system-out").text = _text(*result.output)
     if unfinished:
         case = add(suite, "testcase", name="the whole run", classname="outage", time="0")

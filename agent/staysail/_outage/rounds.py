@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .._amqp.url import Broker as Address
 from .._errors import UnreachableError
 from ..console import State
 from ..testing._proxy import Moment
@@ -38,6 +39,11 @@ class Setup:
     #: False once it is known that no console can use this broker.
     subscribable: bool = True
 
+    @property
+    def replays(self) -> bool:
+        """Events can be accounted for only by replay, and a dialect has none."""
+        return Address(self.url).dialect is None
+
 
 class _Abandoned(Exception):
     """The daemon has failed, in a way that leaves nothing more to check."""
@@ -67,7 +73,7 @@ class Round:
             self._held.callback(self._journals.clear_rings)
             self._held.enter_context(self._proxy)
             self._held.callback(self._witness.close)
-            if self._setup.subscribable:
+            if self._setup.subscribable and self._setup.replays:
                 self._witness.open()
                 self._setup.subscribable = self._witness.is_open
             with contextlib.suppress(_Abandoned):
@@ -113,7 +119,7 @@ class Round:
 
     def _fail(self, failures: list[Failure]) -> None:
         again = "on its second start, " * (len(self._daemons) > 1)
-        self._result.failures += [Failure(kind, again + detail) for kind, detail in failures]
+        self._result.failures += [Failure(code, again + message) for code, message in failures]
 
     def _abandon(self, *failures: Failure) -> _Abandoned:
         self._fail(self._daemons[-1].abandon(*failures))
@@ -169,6 +175,9 @@ class Round:
             self._result.notes.append(note)
 
     def _uses_staysail(self) -> bool:
+        """Whether it speaks our own protocol, which lets us hold it to our promises."""
+        if not self._setup.replays:
+            return False
         self._journals.discover(self._daemons[-1].tree.members())
         self._witness.drain()
         return bool(self._witness.tally.runs or self._journals.streams())

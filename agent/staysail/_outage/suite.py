@@ -62,5 +62,5 @@ def play(setup: Setup, plans: Iterable[Plan], artefacts: Path) -> Iterator[Resul
             if result.failures:
                 _keep(folder, result, artefacts)
         yield result
-        if any(failure.kind == "never-connected" for failure in result.failures):
+        if any(failure.code == "never-connected" for failure in result.failures):
             return

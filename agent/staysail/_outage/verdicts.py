@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-Kind = Literal[
+Code = Literal[
     "never-connected",
     "hang",
     "crash",
@@ -33,8 +33,8 @@ _LINE_BYTES, _TAIL_BYTES, _TAIL_LINES = 65536, 8192, 20
 
 
 class Failure(NamedTuple):
-    kind: Kind
-    detail: str
+    code: Code
+    message: str
 
 
 @dataclass
@@ -85,8 +85,8 @@ def judge_status(status: int, stop: int, expected: Collection[int]) -> Failure |
 
 
 def judge_early_end(status: int) -> Failure:
-    kind: Kind = "crash" if status < 0 or status - 128 in _FAULTS else "status"
-    return Failure(kind, f"it {describe_status(status)} before it was told to stop")
+    code: Code = "crash" if status < 0 or status - 128 in _FAULTS else "status"
+    return Failure(code, f"it {describe_status(status)} before it was told to stop")
 
 
 def judge_output(log: Path) -> Failure | None:

@@ -24,8 +24,6 @@ class Hub:
     `user`; `anonymous_url` is a loopback port.
     """
 
-    kind = "hub"
-
     def __init__(self) -> None:
         self._held = ExitStack()
         folder = self._held.enter_context(short_folder())

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import trio
 
-from .._amqp.url import Broker
+from .._amqp.url import UNIX, Broker
 from ._faults import Effect, Fault
 from ._places import LOOPBACK, reserve_port
 from ._switchboard import Switchboard
@@ -181,6 +181,6 @@ def _url(target: Broker, port: int) -> str:
     login = quote(target.user, safe="")
     if target.password is not None:
         login += ":" + quote(target.password.reveal(), safe="")
-    scheme = "amqps" if target.scheme == "amqps" else "amqp"
+    scheme = "amqp" if target.scheme == UNIX else target.scheme
     vhost = "/" + quote(target.vhost, safe="") if target.vhost else ""
     return f"{scheme}://{login}{'@' if login else ''}{LOOPBACK}:{port}{vhost}"
