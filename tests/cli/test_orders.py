@@ -9,10 +9,7 @@ PURGE = "acme.queue", "purge", "older_than=1.5"
 
 
 def outcomes(command):
-    return {
-        each["agent"]: each["error"]["outcome"] if "error" in each else "done"
-        for each in command.records
-    }
+    return {each["agent"]: each["outcome"] for each in command.records}
 
 
 def purged(queues):
@@ -31,7 +28,7 @@ def test_calls_and_writes_arrive_typed(cli, queues):
     plain, scripted = cli("call", "w1", *PURGE), cli("call", "w2", *PURGE, "--json")
     write = cli("set", "w*", "acme.queue", "limit=7", "mode=fast", "--label", "site=ams", "--yes")
     assert plain.ends(0).out == "1\n"
-    assert scripted.ends(0).records == [{"agent": "w2", "result": 1}]
+    assert scripted.ends(0).records == [{"agent": "w2", "outcome": "done", "result": 1}]
     assert purged(queues) == {"w1": [1.5], "w2": [1.5]}
     write.ends(0, "2 done")
     written = [(queue.limit, queue.mode) for queue in queues.values()]
@@ -41,12 +38,14 @@ def test_calls_and_writes_arrive_typed(cli, queues):
 def test_bad_input_and_an_unconfirmed_glob_run_nothing(cli, queues):
     value = cli("set", "w1", "acme.queue", "mode=fast", "limit=many")
     method = cli("call", "w1", "acme.queue", "prge")
+    stranger = cli("call", "db", *PURGE)
     unconfirmed = cli("call", "w*", *PURGE, stdin="y\n")
     rehearsed = cli("call", "w*", *PURGE, "--dry-run", "--yes", "--json")
     declined = cli("call", "w*", *PURGE, terminal=(24, 80))
     accepted = cli("call", "w[3]", *PURGE, terminal=(24, 80))
     value.ends(2, "limit: expected a whole number")
     method.ends(2, "did you mean purge?")
+    stranger.ends(3, "not run: no agent is named db")
     unconfirmed.ends(2, "on 3 agents", "needs --yes")
     assert outcomes(rehearsed.ends(0)) == dict.fromkeys(queues, "not-run")
     declined.await_text("Go ahead?").type("\n").ends(1, "nothing was run")

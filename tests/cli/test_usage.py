@@ -36,7 +36,7 @@ def test_an_absent_broker_exits_3_and_shows_no_password(cli, hub):
     local.ends(3, "start `staysail hub`", "--broker URL")
     assert "sesame" not in remote.ends(3, f"127.0.0.1:{hub.port}").so_far
     assert "sesame" not in stray.ends(2).so_far
-    assert [each["error"]["outcome"] for each in call.ends(3).records] == ["not-run"]
+    assert [each["outcome"] for each in call.ends(3).records] == ["not-run"]
 
 
 def test_agents_and_commands_find_the_default_hub_and_complete_from_it(cli):

@@ -36,7 +36,7 @@ def status_of(error: StaysailError) -> Exit:
 
 def with_name(agent: str, error: RequestError) -> str:
     """The error's text, made to name the agent if it does not."""
-    named = error.message.startswith((f"{agent} ", f"{agent}:"))
+    named = error.message.startswith((f"{agent} ", f"{agent}:", f"no agent is named {agent}"))
     return error.message if named else f"{agent}: {error}"
 
 

@@ -1,6 +1,5 @@
 """A group of commands that imports only the one that is run."""
 
-import difflib
 import importlib
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from . import options
+from . import options, wording
 
 
 class LazyGroup(click.Group):
@@ -25,8 +24,8 @@ class LazyGroup(click.Group):
         if cmd_name not in self._table:
             if ctx.resilient_parsing:
                 return None
-            near = difflib.get_close_matches(cmd_name, self._table, 1)
-            ctx.fail(f"there is no command {cmd_name}" + (f"; try {near[0]}" if near else ""))
+            near = wording.nearest(cmd_name, self._table)
+            ctx.fail(f"there is no command {cmd_name}" + (f"; try {near}" if near else ""))
         path, _, name = self._table[cmd_name][0].partition(":")
         command: click.Command = getattr(importlib.import_module(f"{self._package}.{path}"), name)
         # A group would swallow them, and its subcommand would run without.

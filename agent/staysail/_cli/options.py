@@ -87,6 +87,21 @@ key = click.option(
     callback=pairs,
     help="A part of the object's key. May be repeated.",
 )
+plugins = click.option(
+    "--plugin", "plugins", metavar="NAME", multiple=True, help="A plugin to load. May be repeated."
+)
+yes = click.option("--yes", "-y", is_flag=True, help="Ask for no confirmation.")
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one, listed in this order."""
+
+    def decorate(function: F) -> F:
+        for each in reversed(decorators):
+            function = each(function)
+        return function
+
+    return decorate
 
 
 def timeout(default: float) -> Callable[[F], F]:

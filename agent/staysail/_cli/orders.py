@@ -1,27 +1,30 @@
-"""What ``call`` and ``set`` share: their options, the confirmation and the report."""
+"""The course of ``call`` and ``set``, which ``carry_out`` takes from top to bottom.
+
+1. ``planning`` finds the agents, and gives the typed text each one's types.
+2. A glob's targets are listed and confirmed. Up to here, nothing has run.
+3. ``rollout`` hands each agent's part to the console, which sends it in ``Operations.call``.
+4. ``outcomes`` prints how each ended, and keeps the exit status.
+"""
 
 import contextlib
-import json
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 import click
 
 from .._errors import InvalidValueError, RefusedError, RequestError
-from .._schema.text import to_json
 from ..console import BlockingConsole, State
 from ..console._fleet import is_glob
 from . import inputs, options, output, wording
 from .connection import connected
-from .exits import Exit, status_of, with_name
+from .exits import Exit, with_name
+from .outcomes import Outcome, Report
 from .parsing import check_class_name
 from .planning import Order, Plan
-from .rollout import Outcome, roll_out
+from .rollout import roll_out
 from .stopping import stoppable
 
-_WORDS = {"done": "done", "failed": "failed", "not-run": "not run", "unknown": "outcome unknown"}
-_OPTIONS = (
+shared_options = options.together(
     options.key,
     options.labels,
     click.option(
@@ -36,7 +39,7 @@ _OPTIONS = (
         "--ask", "asked", metavar="NAME", multiple=True, help="Prompt for a value, with no echo."
     ),
     options.timeout(10),
-    click.option("--yes", "-y", is_flag=True, help="Do not ask before acting on a glob."),
+    options.yes,
     click.option("--dry-run", is_flag=True, help="Check the input and list the targets only."),
     click.option(
         "--parallel",
@@ -55,61 +58,6 @@ _OPTIONS = (
     options.broker,
     options.as_json,
 )
-
-
-def shared_options(function: options.F) -> options.F:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
-
-
-class _Report:
-    """Prints each agent's outcome, and keeps the score."""
-
-    def __init__(self, as_json: bool, fleet: bool) -> None:
-        self._as_json, self._fleet = as_json, fleet
-        self._kinds: Counter[str] = Counter()
-        self.width = 0
-        self.status = Exit.DONE
-
-    def add(self, outcome: Outcome, *, counts: bool = True) -> None:
-        agent, result, error = outcome
-        self._kinds[outcome.kind] += 1
-        if error and counts:
-            self.status = max(self.status, status_of(error))
-        word = _WORDS[outcome.kind]
-        if self._as_json and error:
-            fields = {"code": error.code, "message": error.message, "outcome": outcome.kind}
-            output.json_line({"agent": agent, "error": fields})
-        elif self._as_json:
-            output.json_line({"agent": agent, "result": result})
-        elif self._fleet or not counts:
-            detail = None if result is None else wording.value(result)
-            if error:
-                detail = error.message.removeprefix(f"{agent}: ")
-                detail = f"it{detail[len(agent) :]}" if detail.startswith(f"{agent} ") else detail
-            output.line(f"{agent:{self.width}}  {word}{'' if detail is None else f': {detail}'}")
-        elif error is None:
-            _print_result(agent, result)
-        if error and counts and (not self._fleet or self._as_json or output.stdout.closed):
-            output.notice(f"{word}: {with_name(agent, error)}")
-
-    def sum_up(self) -> None:
-        if self._fleet:
-            kinds = self._kinds
-            output.notice(
-                ", ".join(f"{kinds[k]:,} {word}" for k, word in _WORDS.items() if kinds[k])
-            )
-
-
-def _print_result(agent: str, result: Any) -> None:
-    if result is None:
-        output.notice(f"done on {agent}")
-        return
-    nested = isinstance(result, list | dict)
-    text = json.dumps(to_json(result), indent=2, ensure_ascii=False) if nested else None
-    for line in (text or wording.value(result)).removesuffix("\n").split("\n"):
-        output.line(line)
 
 
 def _list_targets(console: BlockingConsole, plan: Plan, action: str, dry_run: bool) -> None:
@@ -166,7 +114,7 @@ def carry_out(
     _check_sources(values, files, asked)
     texts = values | {name: inputs.read_value(name, path) for name, path in files.items()}
     fleet = is_glob(agent)
-    report = _Report(as_json, fleet)
+    report = Report(as_json, fleet)
     # Signals are ours until the console has closed, so that a late one cannot change the status.
     with stoppable() as stop, contextlib.ExitStack() as closer:
         try:

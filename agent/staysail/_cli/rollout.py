@@ -4,31 +4,13 @@ import functools
 import queue
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
-from .._errors import FailedError, OutcomeUnknownError, RefusedError, RequestError
+from .._errors import OutcomeUnknownError, RefusedError, RequestError
 from .._threads import spawn
 from ..console import BlockingConsole
+from .outcomes import Outcome
 from .planning import Plan
 from .stopping import POLL, Stop
-
-
-class Outcome(NamedTuple):
-    agent: str
-    result: Any = None
-    error: RequestError | None = None
-
-    @property
-    def kind(self) -> str:
-        """done, not-run, failed or unknown."""
-        match self.error:
-            case None:
-                return "done"
-            case FailedError():
-                return "failed"
-            case OutcomeUnknownError():
-                return "unknown"
-        return "not-run"
 
 
 def _send(console: BlockingConsole, plan: Plan, agent: str) -> Outcome:

@@ -17,7 +17,7 @@ from typing import Any
 
 from .._amqp.url import Broker
 from .._errors import ConfigError
-from .._journal.stream import open_private, read_file
+from .._journal.stream import make_private, open_private, read_file
 from .._runtime.options import default_state_dir, link_settings
 from ..console import AgentInfo, State
 from . import output
@@ -124,8 +124,7 @@ class _File:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        os.makedirs(self._state_dir, 0o700, exist_ok=True)
-        os.makedirs(self._folder, 0o700, exist_ok=True)
+        make_private(self._folder)
         give_up = time.monotonic() + _LOCK_WAIT
         with open_private(f"{self._path}.lock", os.O_WRONLY | os.O_CREAT) as lock:
             while True:

@@ -52,10 +52,10 @@ def _check_flags(arguments: Sequence[str]) -> None:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 @options.broker
-@click.option("--name", help="The agent's name. [default: PROGRAM@HOST]")
-@click.option("--plugin", "plugins", metavar="NAME", multiple=True, help="May be repeated.")
+@click.option("--name", metavar="NAME", help="The agent's name. [default: PROGRAM@HOST]")
+@options.plugins
 @click.option(
     "--log-events",
     type=click.Choice(_LEVELS, case_sensitive=False),

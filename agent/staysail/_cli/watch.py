@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.text import Text
 
 from .._errors import RequestError
-from .._protocol.packing import pack
 from ..console import AgentInfo, BlockingConsole, BlockingStream, Record, State
+from ..console._watch import identity_of
 from . import output, wording
 from .connection import connected
 from .exits import Exit, report_failures
@@ -56,7 +56,7 @@ class _View:
                 self.versions.learn(self.console.schemas(item.schema, agent=item.agent).items)
         if not self.versions.takes(item):
             return []
-        held, identity = self.records.setdefault(item.agent, {}), pack(sorted(item.key.items()))
+        held, identity = self.records.setdefault(item.agent, {}), identity_of(item.key)
         if item.deleted:
             held.pop(identity, None)
         else:

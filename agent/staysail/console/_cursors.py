@@ -11,6 +11,7 @@ from .._amqp.url import Broker
 from .._errors import ConfigError
 from .._journal.formats import NewerFormatError, read_label
 from .._journal.stream import make_private, open_private, read_file, save_label, sync_path
+from .._protocol.keys import queue_name
 from .._protocol.sequencer import Position
 from .._runtime.options import default_state_dir
 
@@ -22,6 +23,11 @@ def check_name(name: str) -> None:
         raise ConfigError(
             "a subscription's name is 1 to 64 letters, digits, hyphens or underscores"
         )
+
+
+def durable_queue(name: str, user: str) -> str:
+    """Where the broker keeps what the subscription has not read."""
+    return queue_name(f"subscription-{name}", user)
 
 
 class CursorFile:

@@ -23,7 +23,7 @@ from .._protocol.messages import FORGOTTEN, Answer, Batch, FromAgent, Heartbeat,
 from .._protocol.sequencer import MAX_FINISHED, Done, Events, Missing, Position, Sequencer, Source
 from .._schema.model import SEVERITIES
 from .._threads import Errands
-from ._cursors import CursorFile, check_name
+from ._cursors import CursorFile, check_name, durable_queue
 from ._feed import Feed
 from ._fleet import Selector
 from ._records import EventRecord, Gap
@@ -200,10 +200,9 @@ class EventFeed(Feed[EventRecord | Gap]):
 
     async def _listen(self, connection: Connection) -> None:
         session, name = self._session, self._options.subscription
-        word = f"subscription-{name}" if name else f"{session.id}-{session.new_id()}"
         self._received, self._caught_up = 0, False
         inbox = self._inbox = await connection.subscribe(
-            keys.queue_name(word, connection.user),
+            durable_queue(name, connection.user) if name else session.new_queue(connection),
             [keys.from_anyone(keys.EVENT)],
             self._receive,
             max_bytes=DURABLE_BYTES if name else QUEUE_BYTES,

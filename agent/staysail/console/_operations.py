@@ -62,6 +62,14 @@ def records_of(run: Run, schema: str, rows: Iterable[Row]) -> Iterator[Record]:
         yield record
 
 
+def result_of(answer: Answer) -> Any:
+    """Raises the error that its outcome stands for. One that we do not know is an unknown one."""
+    if answer.outcome == "done":
+        return answer.result
+    kind = {"refused": RefusedError, "failed": FailedError}.get(answer.outcome, OutcomeUnknownError)
+    raise kind(answer.code, printable(answer.message, 4000))
+
+
 def _versions(run: Run, name: str) -> list[str]:
     beat = run.beat
     return [*beat.objects.get(name, ()), *beat.events.get(name, ())] if beat else []
@@ -236,7 +244,10 @@ class Operations:
         timeout: float,
         via: str = "",
     ) -> Any:
-        """Run a method; with no ``method``, write ``values`` to properties."""
+        """Run a method; with no ``method``, write ``values`` to properties.
+
+        ``Session.exchange`` sends it until it is answered, and the agent's ``Requests`` reads it.
+        """
         session = self._session
         given, parts = plain_map(values, "arguments"), plain_map(key, "key")
         if is_glob(agent):
@@ -252,11 +263,7 @@ class Operations:
         exchange = await session.exchange(run, request, deadline + ANSWER_GRACE)
         name, answer = printable(run.name), exchange.reply
         if isinstance(answer, Answer):
-            if answer.outcome == "done":
-                return answer.result
-            kinds = {"refused": RefusedError, "failed": FailedError}
-            message = printable(answer.message, 4000)
-            raise kinds.get(answer.outcome, OutcomeUnknownError)(answer.code, message)
+            return result_of(answer)
         if not exchange.in_doubt:
             if not session.connection:
                 raise session.unreachable()

@@ -112,6 +112,10 @@ class Session:
     def new_id(self) -> str:
         return str(next(self._numbers))
 
+    def new_queue(self, connection: Connection) -> str:
+        """A fresh name each time: the broker may not yet have noticed that the last link died."""
+        return keys.queue_name(f"{self.id}-{self.new_id()}", connection.user)
+
     async def run(self) -> None:
         await self.link.run(self._serve)
 
@@ -270,8 +274,7 @@ class Session:
 
     async def _serve(self, connection: Connection, ready: Callable[[], None]) -> None:
         own_key = keys.key(keys.REPLY, self.id, connection.user)
-        # A fresh name each time: the broker may not yet have noticed that the last link died.
-        queue = keys.queue_name(f"{self.id}-{self.new_id()}", connection.user)
+        queue = self.new_queue(connection)
         bindings = [own_key, keys.from_anyone(keys.BEAT)]
         await connection.subscribe(queue, bindings, self._receive, max_bytes=QUEUE_BYTES)
         echo = functools.partial(self._echo, connection, own_key)

@@ -48,7 +48,8 @@ class _Mirror:
         self.behind = self.fetching = self.complained = self.served = False
 
 
-def _identity(key: Mapping[str, Any]) -> bytes:
+def identity_of(key: Mapping[str, Any]) -> bytes:
+    """A key in a form that can be hashed."""
     return pack(sorted(key.items()))
 
 
@@ -100,8 +101,7 @@ class WatchFeed(Feed[Record | AgentInfo]):
                 await trio.sleep(min(_LOOK, self._interval))
 
     async def _listen(self, connection: Connection) -> None:
-        session = self._session
-        queue = keys.queue_name(f"{session.id}-{session.new_id()}", connection.user)
+        queue = self._session.new_queue(connection)
         binding = keys.from_anyone(keys.DATA, keys.schema_word(self._schema))
         inbox = await connection.subscribe(queue, [binding], self._receive, max_bytes=QUEUE_BYTES)
         try:
@@ -197,7 +197,7 @@ class WatchFeed(Feed[Record | AgentInfo]):
             mirror.due = -math.inf
         mirror.revision = max(mirror.revision, update.revision)
         for key in update.deleted:
-            identity = _identity(key)
+            identity = identity_of(key)
             if mirror.clocks.get(identity, -math.inf) <= update.clock:
                 self._remove(mirror, identity)
                 mirror.clocks[identity] = update.clock  # so that a page in transit cannot revive it
@@ -208,7 +208,7 @@ class WatchFeed(Feed[Record | AgentInfo]):
                 self._apply(mirror, row, update.clock, partial=True)
 
     def _apply(self, mirror: _Mirror, row: Row, clock: float, *, partial: bool = False) -> None:
-        identity = _identity(row.key)
+        identity = identity_of(row.key)
         if mirror.clocks.get(identity, -math.inf) > clock or mirror.run.stream not in self._mirrors:
             return
         old = mirror.records.get(identity)

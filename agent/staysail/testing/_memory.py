@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast, overload
 
 import trio
 
-from .._errors import FailedError, OutcomeUnknownError, RefusedError
+from .._errors import OutcomeUnknownError
 from .._hosting.agent import Agent
 from .._hosting.loops import HostLoop
 from .._journal.ring import Ring
@@ -25,7 +25,7 @@ from .._schema.classes import Event, Managed
 from .._schema.model import SEVERITIES
 from .._threads import spawn, wait_for_result
 from ..console._base import SchemaName, Values, name_of
-from ..console._operations import plain_map
+from ..console._operations import plain_map, result_of
 from ..console._records import EventRecord, Record
 from ._desk import STREAM, USER, Desk, PromptLog
 
@@ -33,7 +33,7 @@ M = TypeVar("M", bound=Managed)
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
 
-#: Sends a request, and returns its page or its successful answer.
+#: Sends a request, and returns its page or its result.
 _Ask = Callable[[Request], Any]
 _HEAD = "memory", "1", STREAM
 
@@ -58,7 +58,7 @@ class _Tape:
 class MemoryAgent(Agent):
     """An `Agent` with no broker, socket or state folder. Give it to the code under test.
 
-    `get`, `call` and `set` take a console's arguments, less the agent's name, and raise its
+    `get`, `call` and `set` are like a console's, with no agent to name, and raise its
     errors. Values pass through the real checks and the wire format, and the caller is an operator.
     A request that takes over *timeout* seconds raises OutcomeUnknownError.
     """
@@ -156,17 +156,14 @@ class MemoryAgent(Agent):
         self, schema: SchemaName, method: str, arguments: Values, key: Values, ask: _Ask
     ) -> Any:
         given, parts = plain_map(arguments, "arguments"), plain_map(key, "key")
-        return ask(Call(*_HEAD, self._deadline(), name_of(schema), method, parts, given)).result
+        return ask(Call(*_HEAD, self._deadline(), name_of(schema), method, parts, given))
 
-    def _ask(self, host: Host, request: Request) -> Page | Answer:
+    def _ask(self, host: Host, request: Request) -> Any:
         desk = Desk(self._options, self._registry, self._losses, self.emit)
         reply = trio.run(desk.serve, request, host, self._timeout)
         if not isinstance(reply, Page | Answer):
             raise OutcomeUnknownError("no-answer", f"there was no answer in {self._timeout:g} s")
-        if isinstance(reply, Answer) and reply.outcome != "done":
-            kinds = {"refused": RefusedError, "failed": FailedError}
-            raise kinds.get(reply.outcome, OutcomeUnknownError)(reply.code, reply.message)
-        return reply
+        return result_of(reply) if isinstance(reply, Answer) else reply
 
     def _begin(self, work: Callable[[_Ask], T], loop: HostLoop | None) -> Future[T]:
         """On another thread, as in a real agent, so that the caller may be inside any loop."""

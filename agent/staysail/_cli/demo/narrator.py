@@ -61,7 +61,8 @@ class Narrator:
 
     def fail(self, reason: str) -> None:
         if self._as_json:
-            output.json_line({"step": self._step, "ok": False, "error": reason})
+            error = {"code": "check-failed", "message": reason}
+            output.json_line({"step": self._step, "ok": False, "error": error})
         for line in f"the demo failed: {reason}".splitlines():
             output.notice(line)
 

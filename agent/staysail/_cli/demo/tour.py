@@ -104,7 +104,7 @@ class Tour:
         out.say(f"The same program with its agent disabled took {plain:.2f} s.")
         out.check(status == OWN_STATUS, f"the status is the daemon's own, sys.exit({OWN_STATUS})")
         out.check("Traceback" not in self._stage.output(_VICTIM), "it printed no traceback")
-        out.record(status=status, seconds=round(seconds, 6), seconds_disabled=round(plain, 6))
+        out.record(status=status, seconds=round(seconds, 6), disabled_seconds=round(plain, 6))
 
     def _look(self) -> None:
         self._out.step("outage", "See what a connected console says meanwhile")
