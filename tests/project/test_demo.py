@@ -10,13 +10,12 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import click
 import psutil
 import pytest
 
-from staysail._cli import _staysail
 from staysail._journal.ring import SHARED_MEMORY
 from support.brokers import short_folder
+from support.surface import parse
 
 DEMO = [sys.executable, "-m", "staysail", "demo"]
 PLACES = ("HOME", "TMPDIR", "XDG_STATE_HOME", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME")
@@ -80,15 +79,15 @@ def test_the_demo_passes_whatever_the_user_has_set():
 
     shown = [shlex.split(line) for line in re.findall(r"\$ staysail (.*)", output)]
     assert {name for name, *_ in shown} == {"hub", "agents", "get", "call", "events"}
-    for name, *arguments in shown:  # each is one that the real command accepts
-        parent = click.Context(_staysail)
-        _staysail.get_command(parent, name).make_context(name, arguments, parent)
+    for words in shown:  # each is one that the real command accepts
+        parse(words)
 
 
 def test_json_gives_each_step_with_its_figures():
     with running("--json") as (demo, _):
         steps = read_until(demo, "done")
     assert demo.returncode == 0
+    assert " ".join(steps) == "start agents get call freeze stop outage recover events done"
     assert steps["stop"]["status"] == 7
     assert {each["state"] for each in steps["outage"]["agents"]} == {"unknown"}
     assert [each["epoch"] for each in steps["recover"]["agents"]] == [2, 1, 1]
@@ -111,7 +110,7 @@ def test_a_daemon_that_dies_fails_the_demo():
         os.kill(survivor["pid"], signal.SIGKILL)
         last = json.loads(demo.stdout.readlines()[-1])
         errors = demo.stderr.read()
-    assert (demo.returncode, last["ok"]) == (1, False)
+    assert (demo.returncode, last["ok"], last["error"]["code"]) == (1, False, "check-failed")
     assert errors.startswith("staysail: the demo failed")
 
 

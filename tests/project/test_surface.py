@@ -1,5 +1,6 @@
-"""The public names, and what importing them does to a host."""
+"""What the public modules show, and what importing them does to a host."""
 
+import importlib
 import inspect
 import json
 import subprocess
@@ -7,28 +8,7 @@ import sys
 
 import pytest
 
-import staysail
-import staysail.console
-import staysail.dialect
-import staysail.settings
-import staysail.testing
-
-PUBLIC = {
-    staysail: """
-        Agent ConfigError Counter Event FailedError Histogram InvalidValueError LogHandler Managed
-        OutcomeUnknownError Plugin Ref RefusedError RequestError SchemaError StaysailError
-        UnreachableError Watchdog arg counter gauge histogram key make_class method open_agent prop
-        start
-    """,
-    staysail.console: """
-        AgentInfo BlockingConsole BlockingRemote BlockingStream Console EventRecord Field Gap
-        LinkStatus Method Record Remote Results Schema SchemaInfo State Stream ValueType connect
-        open_console
-    """,
-    staysail.dialect: "Dialect Local Message Receiver Sender Translator Ulong Wire matcher",
-    staysail.settings: "Bytes Seconds Section read",
-    staysail.testing: "Fault Hub MemoryAgent Proxy",
-}
+from support.surface import MODULES
 
 DEPENDENCIES = {
     *("trio", "attr", "attrs", "idna", "outcome", "sniffio", "sortedcontainers"),
@@ -61,9 +41,9 @@ print(json.dumps({"before": before, "after": observe(), "loaded": loaded}))
 """
 
 
-@pytest.mark.parametrize("module", PUBLIC, ids=lambda module: module.__name__)
-def test_the_public_names_are_pinned(module):
-    assert sorted(module.__all__) == PUBLIC[module].split()
+@pytest.mark.parametrize("path", MODULES)
+def test_a_public_module_shows_only_what_it_lists(path):
+    module = importlib.import_module(path)
     visible = {
         name
         for name in dir(module)
