@@ -1,15 +1,13 @@
 """Real HTCondor pools."""
 
 import contextlib
-import os
 
 import pytest
 
 from staysail._journal.orphans import discard_rings
 from staysail.testing import Hub
 from support.condor_agent import Operator
-from support.condor_install import Unavailable, locate
-from support.condor_pool import Pool, open_folder
+from support.condor_pool import Pool, open_folder, require_condor
 from support.site import Site
 
 #: For the tests of what a negotiator may tell and be told.
@@ -26,12 +24,7 @@ _SETTINGS = {
 
 @pytest.fixture(scope="session")
 def condor_release():
-    try:
-        return locate()
-    except Unavailable as reason:
-        if os.environ.get("CI"):
-            pytest.fail(f"CI never skips, and HTCondor is unavailable: {reason}", pytrace=False)
-        pytest.skip(str(reason))
+    return require_condor()
 
 
 @pytest.fixture(scope="package")

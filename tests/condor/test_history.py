@@ -130,4 +130,4 @@ async def test_no_history_is_no_fault_but_an_unreadable_one_is(path):
     server = await serve(path)
     assert (await refusal(server, "1.0")).code == "no-such-job"
     os.mkfifo(path)
-    assert "not a regular file" in str(await refusal(server, "1.0"))
+    assert "Not a regular file" in str(await refusal(server, "1.0"))

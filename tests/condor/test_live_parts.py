@@ -13,13 +13,15 @@ import trio
 import staysail
 from staysail.console import open_console
 from staysail_plugins.condor import CondorPlugin
+from staysail_plugins.condor.control import Control
 from staysail_plugins.condor.incidents import Rules
+from staysail_plugins.condor.knobs import ha_lock
 from staysail_plugins.condor.live import past
-from staysail_plugins.condor.live.lock import lock_path
 from staysail_plugins.condor.live.logs import Logs
 from staysail_plugins.condor.live.peers import Peers, are_partners
 from staysail_plugins.condor.live.shared import ScheddHost
 from staysail_plugins.condor.live.waits import Waits
+from staysail_plugins.condor.publishing import Publisher
 from staysail_plugins.condor.view import PoolView
 from support.waiting import PATIENCE, eventually
 
@@ -131,8 +133,17 @@ def test_partners_share_a_name_or_the_lock_file_itself():
     assert not are_partners(host(), host(pool="other", lock_inode=6))
     assert not are_partners(host(lock=None), host(lock=None))
     config = {"MASTER_HA_LIST": "negotiator, schedd", "HA_LOCK_URL": "file:///ha/"}
-    assert lock_path(config) == "/ha/SCHEDD.lock"
-    assert lock_path(config | {"MASTER_HA_LIST": "NEGOTIATOR"}) is None
+    assert ha_lock(config) == "/ha/SCHEDD.lock"
+    assert ha_lock(config | {"MASTER_HA_LIST": "NEGOTIATOR"}) is None
+
+
+@pytest.mark.parametrize(("given", "name"), [("ha@", "ha@"), ("ha@b", "ha@b"), ("ha", "local@a")])
+def test_a_standby_does_not_take_the_name_of_another_schedd_on_its_host(hub_site, given, name):
+    config = {"FULL_HOSTNAME": "a", "DAEMON_LIST": "SCHEDD", "SCHEDD_NAME": given}
+    view = PoolView(config, {"scheduler": [{"name": "local@a", "machine": "a"}]})
+    publisher = Publisher(hub_site.agent(), Control(None, view, None))
+    publisher.publish_daemons()
+    assert publisher.name_of("scheduler") == name
 
 
 async def test_a_split_brain_takes_two_fresh_answers_from_another_schedd(hub_site):

@@ -13,7 +13,8 @@ from staysail import FailedError
 from staysail_plugins.condor.queue import DamageError, Mirror, Parser, constraints
 from staysail_plugins.condor.queue.ads import value_of
 from staysail_plugins.condor.queue.follower import Follower, absorb
-from staysail_plugins.condor.secrets import is_secret, public
+from staysail_plugins.condor.queue.pages import ad_of
+from staysail_plugins.condor.secrets import is_secret
 from support.job_queue import (
     CLAIM,
     KEY,
@@ -37,7 +38,7 @@ async def read(*pieces):
 
 
 def ads(mirror):
-    return {job.id: job.plain() for job in mirror.jobs()}
+    return {job.id: ad_of(job) for job in mirror.jobs()}
 
 
 def statuses(mirror):
@@ -143,8 +144,6 @@ def test_secrets_are_known_by_name():
     harmless = "Owner GPUs_Capability CUDACapability EnvDelim Cmd AuthTokenSubject ClaimType"
     assert [name for name in secret.split() if not is_secret(name)] == []
     assert [name for name in harmless.split() if is_secret(name)] == []
-    nested = {"Gpu": {"Capability": 8.6, "ClaimId": "x"}, "Note": [f"<a>#1#2#{KEY}"], "Env": "A=1"}
-    assert public(nested) == {"Gpu": {"Capability": 8.6}, "Note": ["<a>#1#2#..."]}
 
 
 async def test_a_secret_is_neither_shown_nor_open_to_guessing():

@@ -72,4 +72,4 @@ def test_only_a_constraint_needs_the_bindings(path, tmp_path):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")
     env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
     assert run(path, "--totals", env=env).startswith("3 jobs")
-    run(path, "--constraint", "true", env=env, status=2, saying=["staysail[condor]"])
+    run(path, "--constraint", "true", env=env, status=2, saying=["its extra condor"])

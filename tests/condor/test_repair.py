@@ -131,6 +131,8 @@ def test_jobs_have_to_be_named_and_to_exist(path):
         hold(path)
     with pytest.raises(FailedError, match=r"no job 1\.7"):
         hold(path, "1.0", "1.7")
+    with pytest.raises(InvalidValueError, match="names no attribute"):
+        trio.run(plans.select, read(path).mirror, (), "1.0")
     append(path, "what\n")
     with pytest.raises(FailedError, match="damaged at line"):
         hold(path, "1")

@@ -13,7 +13,11 @@ DOCS = Path(__file__).parents[2] / "docs/condor-recovery.md"
 
 
 def colliding(**queues):
-    found = (use for name, path in queues.items() for use in uses(read(path).mirror.jobs(), name))
+    found = (
+        use._replace(schedd=name)
+        for name, path in queues.items()
+        for use in uses(read(path).mirror.jobs())
+    )
     return {each.path: [f"{u.schedd}:{u.job}" for u in each.uses] for each in collisions(found)}
 
 

@@ -6,7 +6,15 @@ from pathlib import Path
 import pytest
 
 from staysail import ConfigError, settings
-from staysail_plugins.condor.incidents import CODES, Cleared, Finding, Rules, Thresholds, observe
+from staysail_plugins.condor.incidents import (
+    CODES,
+    Cleared,
+    Finding,
+    Observation,
+    Rules,
+    Thresholds,
+)
+from staysail_plugins.condor.incidents.stamps import Splitter
 from support.condor_logs import (
     boot,
     cycle,
@@ -22,6 +30,7 @@ from support.condor_logs import (
     stop,
 )
 
+SPLITTER = Splitter()
 LOCK = (0, "Created HA lock for SCHEDD; URL='file:/ha' poll=300s hold=3600s")
 EXPIRED = (
     "GetLock warning: Expired lock found '/ha/SCHEDD.lock', current time='2', expired time='1'"
@@ -39,7 +48,8 @@ def feed(rules, **logs):
         (daemon, _, host), now = name.partition("_"), 0
         for number, (at, text) in enumerate(entries, 1):
             now = now if at is None else at
-            lines.append(observe(text, now, daemon=daemon, host=host, place=f"{name}:{number}"))
+            line = SPLITTER.split(text)
+            lines.append(Observation(now, line.text, daemon, host, f"{name}:{number}", line.header))
     lines.sort(key=lambda line: line.time)
     return [change for line in lines for change in rules.feed(line)]
 

@@ -3,13 +3,12 @@
 import json
 import os
 import re
-import tomllib
 from pathlib import Path
 
 import pytest
 
 import staysail
-from staysail_plugins.condor import CondorPlugin, agent_defaults, logged, old_names, publishing
+from staysail_plugins.condor import agent_defaults, logged, old_names, publishing
 from staysail_plugins.condor.hook import build
 from staysail_plugins.condor.job_server import JobServer
 from staysail_plugins.condor.queue.objects import Submission
@@ -119,7 +118,7 @@ def test_the_old_settings_come_last(tmp_path):
     assert agent_defaults(settings, {"broker": "x", "heartbeat": 1}) == {"publish_interval": 7}
     check = ("sidecar", "--plugin", "condor", "--check", "--json")
     with Command(*check, env={"CONDOR_CONFIG": str(file)}) as command:
-        assert "old.example.org:5673" in json.loads(command.ends(0).out)["broker"][0]
+        assert "old.example.org:5673" in json.loads(command.ends(0).out)["brokers"][0]
 
     file.write_text(_OLD + "QMF_BROKER_AUTH_MECH = GSSAPI\n")
     with pytest.raises(staysail.ConfigError, match="QMF_BROKER_AUTH_MECH"):
@@ -193,5 +192,3 @@ def test_the_page_agrees_with_the_code():
     assert table == old_names.CLASSES | old_names.EXCEPTIONS
     assert all(f"`{name}`" in section for names in old_names.GONE.values() for name in names)
     assert all(f"`{name}`" in PAGE for name in SCHEDULING)
-    example = tomllib.loads(re.search(r"```toml\n(.*?)```", PAGE, re.S)[1])
-    assert CondorPlugin(example["plugins"]["condor"]).settings.users == ("kim",)

@@ -20,7 +20,7 @@ import psutil
 import pytest
 
 from staysail.testing._processes import ProcessGroup
-from support.condor_install import locate
+from support.condor_install import Unavailable, locate
 from support.waiting import PATIENCE, eventually
 
 ROOT = os.geteuid() == 0
@@ -114,6 +114,16 @@ CONDOR_FSYNC = false
 """
 _LOGS = {"schedd": "SchedLog", "startd": "StartLog"}
 _SLEEPER = {"executable": "/bin/sleep", "arguments": "600", "transfer_executable": "false"}
+
+
+def require_condor():
+    """Where HTCondor is. Without it the test is skipped, except in CI."""
+    try:
+        return locate()
+    except Unavailable as reason:
+        if os.environ.get("CI"):
+            pytest.fail(f"CI never skips, and HTCondor is unavailable: {reason}", pytrace=False)
+        pytest.skip(str(reason))
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Manages an HTCondor pool."""
+"""Manages an HTCondor pool. No Python name in this package is public."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -5,10 +5,8 @@ The master's log says how, and also names those that came and went between two l
 """
 
 import contextlib
-import fcntl
 import os
 import re
-import struct
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -17,17 +15,17 @@ from typing import NamedTuple
 import staysail
 
 from ..process import procfs
-from ..process.files import open_regular, tail
+from ..process.files import tail
 from ..process.following import Follower
 from ..process.identity import Handle, signal_name
 from ..process.lanes import Lane
+from . import instance_lock, knobs
 from .view import Alarm, Daemon, PoolView
 
 INTERVAL = 0.25
 #: How long the master has to say how a daemon ended, before the daemon's own log is believed.
 _VERDICT_GRACE = 2.0
 _REAPED = re.compile(r"The (\w+) \(pid (\d+)\) ((?:died|exited|was killed) .*)")
-_FLOCK = struct.Struct("hhqqi4x")
 #: 99 is how a daemon asks not to be restarted.
 _CLEAN = (0, 99)
 
@@ -150,16 +148,12 @@ class _Scanner:
                     yield DaemonStarted(subsystem=subsystem, pid=pid)
 
     def _find_master(self) -> int | None:
-        """The holder of the lock that keeps a second master out. This only asks, never takes it."""
         try:
-            with open_regular(self._view.instance_lock) as file:
-                answer = fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+            return instance_lock.holder(knobs.instance_lock(self._view.config)) or None
         except PermissionError:
             return self._find_master_by_log()
         except OSError:
             return None
-        kind, *_, pid = _FLOCK.unpack(answer)
-        return int(pid) if kind != fcntl.F_UNLCK and pid > 0 else None
 
     def _find_master_by_log(self) -> int | None:
         with contextlib.suppress(OSError):

@@ -2,6 +2,8 @@
 
 condor_master gives its children /dev/null, so a sidecar that cannot start would never say why. A
 shell's redirection will not do: root must follow no link in a folder of the condor user's.
+
+Sites' configuration names this module, so it can never move or take other arguments.
 """
 
 import contextlib

@@ -1,6 +1,5 @@
 """Puts the parts together."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ import staysail
 from staysail.settings import read
 
 from ..process.lanes import Lane
+from . import knobs
 from .control import Control
 from .daemons import DaemonWatcher
 from .job_server import JobServer
@@ -63,8 +63,7 @@ class CondorPlugin(staysail.Plugin):
         def identity() -> tuple[str, str, str | None] | None:
             if "SCHEDD" not in self.view.subsystems:
                 return None
-            usual = os.path.join(self.view.config.get("SPOOL", ""), "job_queue.log")
-            path = self.view.config.get("JOB_QUEUE_LOG", usual)
+            path = knobs.queue_file(self.view.config)
             return publisher.name_of("scheduler"), path, self.view.config.get("HISTORY")
 
         lane = Lane(self.offload)
@@ -90,3 +89,4 @@ class CondorPlugin(staysail.Plugin):
                     server.copy_from(publisher.values_of("scheduler"))
                     await trio.sleep(1)
                 nursery.cancel_scope.cancel()
+            self.mirror = None

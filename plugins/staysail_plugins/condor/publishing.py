@@ -99,7 +99,9 @@ class Publisher:
         return [(own, True), *((v, False) for v, _ in found if v["name"] != own["name"])]
 
     def _is_named(self, kind: str) -> bool:
-        """Whether an ad has borne out the name that the configuration suggests."""
+        """Whether the configured name is sure: it is given in full, or an ad has borne it out."""
+        if "@" in self._view.config.get(f"{SUBSYSTEMS[kind]}_NAME", ""):
+            return True
         name = self._view.configured_name(SUBSYSTEMS[kind])
         return kind in self._local and self._local[kind]["name"] == name
 

@@ -3,8 +3,6 @@ is kept can be guessed a character at a time with constraints.
 """
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 HIDDEN = "<secret>"
 
@@ -35,11 +33,6 @@ def is_secret(attribute: str) -> bool:
     return _SECRET_NAME.search(attribute) is not None
 
 
-def is_private_ad(key: str) -> bool:
-    """Whether a key of the job queue, such as ``12.-2``, names a cluster's private ad."""
-    return key.endswith(".-2")
-
-
 def scrub(text: str) -> str:
     """Text, or a ClassAd expression, without the claim ids and session keys that are in it."""
     if ">#" in text:
@@ -53,22 +46,3 @@ def scrub(text: str) -> str:
 
 def _is_string(text: str) -> bool:
     return text[0] == text[-1] == '"' and '"' not in text[1:-1].replace('\\"', "")
-
-
-def public(ad: Mapping[str, Any]) -> dict[str, Any]:
-    """An ad of plain values without its secrets, at any depth."""
-    return {
-        name: _public(value)
-        for name, value in ad.items()
-        if not is_secret(name) or (name.lower() == "capability" and isinstance(value, float))
-    }
-
-
-def _public(value: Any) -> Any:
-    if isinstance(value, str):
-        return scrub(value)
-    if isinstance(value, Mapping):
-        return public(value)
-    if isinstance(value, list | tuple):
-        return [_public(member) for member in value]
-    return value

@@ -1,19 +1,19 @@
 """The latest that is known of this host's HTCondor, for whatever reasons about it."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import trio
 
+from . import knobs
+
 #: Attributes by their names in lower case.
 Ad = Mapping[str, Any]
 #: What ``PoolView.config`` holds, besides each daemon's program, _LOG, _NAME and _ADDRESS_FILE.
 KNOBS = [
-    *("FULL_HOSTNAME", "COLLECTOR_HOST", "LOG", "LOCK", "SPOOL", "MASTER_INSTANCE_LOCK"),
-    *("MASTER_LOG", "JOB_QUEUE_LOG", "HISTORY", "QMF_UPDATE_INTERVAL"),
-    *("SHADOW_LOG", "DEBUG_TIME_FORMAT", "MASTER_HA_LIST", "HA_LOCK_URL", "HA_SCHEDD_LOCK_URL"),
+    *("FULL_HOSTNAME", "COLLECTOR_HOST", "LOG", "MASTER_LOG", "SHADOW_LOG", "DEBUG_TIME_FORMAT"),
+    *("HISTORY", "QMF_UPDATE_INTERVAL", *knobs.QUEUE_FILE, *knobs.INSTANCE_LOCK, *knobs.HA_LOCK),
 ]
 
 
@@ -56,13 +56,8 @@ class PoolView:
 
     @property
     def subsystems(self) -> list[str]:
-        listed = self.config.get("DAEMON_LIST", "").upper().replace(",", " ").split()
+        listed = knobs.words(self.config.get("DAEMON_LIST", "").upper())
         return list(dict.fromkeys(["MASTER", *listed]))
-
-    @property
-    def instance_lock(self) -> str:
-        usual = os.path.join(self.config.get("LOCK", ""), "InstanceLock")
-        return self.config.get("MASTER_INSTANCE_LOCK", usual)
 
     def pid(self, subsystem: str) -> int | None:
         return self.daemons.get(subsystem, Daemon("stopped")).pid

@@ -6,7 +6,7 @@ import sqlite3
 import stat
 import textwrap
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import click
@@ -152,8 +152,8 @@ def _record(found: Finding, ended: float | None) -> dict[str, Any]:
         "subject": found.subject,
         "severity": found.severity,
         "summary": found.summary,
-        "time": _moment(found.time).isoformat(),
-        "cleared": ended and _moment(ended).isoformat(),
+        "since": datetime.fromtimestamp(found.time, UTC),
+        "cleared": ended and datetime.fromtimestamp(ended, UTC),
         "evidence": found.evidence,
         "advice": found.advice,
     }
@@ -186,8 +186,8 @@ def _show(findings: list[tuple[Finding, float | None]]) -> None:
 def diagnose(files: tuple[str, ...], time_format: str | None, as_json: bool, **given: Any) -> Exit:
     """Name the incidents in HTCondor daemon logs, merged into one timeline.
 
-    FILE is a log, an excerpt, a folder of logs, or - for standard input. Put each host's logs in a
-    folder of its own. Exits with 1 if something is found, and 2 if a file is not understood.
+    FILE is a log, an excerpt, a folder of logs, or - for stdin. Put each host's logs in a
+    folder of its own. Exits 1 if something is found, and 2 if a file is not understood.
     """
     limits = settings.read(Thresholds, given)
     try:

@@ -22,6 +22,7 @@ from ..._errors import FailedError, InvalidValueError
 from .. import options, output, wording
 from ..exits import Exit
 from ..tables import Column, Row, show
+from .constraint import constraint_option
 
 _TITLES = "ID", "OWNER", "STATUS", "SUBMITTED", "COMMAND", "HOLD REASON"
 
@@ -81,19 +82,14 @@ def _row(job: JobAd) -> Row:
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False, allow_dash=True))
-@click.option(
-    "--constraint",
-    metavar="EXPR",
-    multiple=True,
-    help="Only jobs for which this ClassAd expression is true. Several must all be.",
-)
+@constraint_option
 @click.option("--totals", is_flag=True, help="Print only how many jobs have each status.")
 @options.as_json
 def queue(file: str, constraint: tuple[str, ...], totals: bool, as_json: bool) -> Exit:
     """Show the jobs in FILE, a schedd's job_queue.log.
 
     The schedd may be running, stuck or dead. Claim ids, keys and environments are never shown.
-    FILE may be gzipped, or - for standard input.
+    FILE may be gzipped, or - for stdin.
     """
     if not all(each.strip() for each in constraint):
         raise InvalidValueError("--constraint is empty; leave it out to see every job")

@@ -9,6 +9,7 @@ from typing import Any
 import click
 import trio
 
+from staysail_plugins.condor import knobs
 from staysail_plugins.condor.queue import JobAd
 from staysail_plugins.condor.recovery import plans, undoing
 from staysail_plugins.condor.recovery.exclusion import Guard
@@ -20,23 +21,12 @@ from staysail_plugins.condor.secrets import is_secret, scrub
 from ..._errors import InvalidValueError
 from .. import inputs, options, output, wording
 from ..exits import Exit
+from .constraint import constraint_option
 
 _SHOWN = 40
-Decorator = Callable[[Callable[..., Exit]], Callable[..., Exit]]
-
-
-def _together(*decorators: Decorator) -> Decorator:
-    def decorate(function: Callable[..., Exit]) -> Callable[..., Exit]:
-        for each in reversed(decorators):
-            function = each(function)
-        return function
-
-    return decorate
-
-
-_writing = _together(
+_writing = options.together(
     click.option("--dry-run", is_flag=True, help="Only show what would change."),
-    click.option("--yes", is_flag=True, help="Ask for no confirmation."),
+    options.yes,
     click.option(
         "--backup-dir",
         type=click.Path(exists=True, file_okay=False),
@@ -45,17 +35,18 @@ _writing = _together(
     ),
     options.as_json,
 )
-_choosing = _together(
+_choosing = options.together(
     click.argument("ids", metavar="[ID]...", nargs=-1),
-    click.option(
-        "--constraint",
-        metavar="EXPR",
-        multiple=True,
-        help="Only jobs for which this ClassAd expression is true. Several must all be.",
-    ),
+    constraint_option,
     _writing,
 )
-_reason = click.option("--reason", default="via staysail condor repair", help="For the job's ad.")
+_reason = click.option(
+    "--reason",
+    metavar="TEXT",
+    default="via staysail condor repair",
+    show_default=True,
+    help="For the job's ad.",
+)
 
 
 def _some(ids: list[str]) -> str:
@@ -101,8 +92,7 @@ def _carry_out(
 ) -> Plan | None:
     """None if the operator has declined."""
     tools = Tools(None)
-    found = tools.values("JOB_QUEUE_LOG", "SPOOL")
-    queue = QueueFile(found["JOB_QUEUE_LOG"] or os.path.join(found["SPOOL"], "job_queue.log"))
+    queue = QueueFile(knobs.queue_file(tools.values(*knobs.QUEUE_FILE)))
     trio.run(queue.read)
     plan, backup = trio.run(make, queue), None
     _show(plan, queue, as_json)

@@ -31,7 +31,7 @@ def safe_mode(action: str, timeout: float, as_json: bool) -> Exit:
     """Restart this host's schedd with nothing allowed to run, or return it to normal.
 
     `on` evicts running jobs, kills a schedd that is wedged, and holds across restarts until `off`.
-    `status` exits with 1 while safe mode is on. CONDOR_CONFIG names the configuration.
+    `status` exits 1 while safe mode is on. CONDOR_CONFIG names the configuration.
     """
     tools = Tools(None)
     mode = SafeMode(tools, timeout)

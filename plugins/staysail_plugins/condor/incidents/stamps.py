@@ -1,10 +1,8 @@
 """Splits a line into what people put before it, its timestamp and its message."""
 
-import functools
 import re
 from typing import NamedTuple
 
-from .findings import Observation
 from .messages import MAX_MESSAGE
 
 MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
@@ -120,20 +118,3 @@ class Splitter:
         if prefix := _UNTIMED.match(line):
             return Line(None, "", line[prefix.end() :], prefix["file"] or "")
         return Line(None, "", line, "")
-
-
-_splitter = functools.lru_cache(8)(Splitter)
-
-
-def observe(
-    line: str,
-    now: float,
-    *,
-    daemon: str,
-    host: str = "",
-    place: str = "",
-    time_format: str | None = None,
-) -> Observation:
-    """A line that has just been written. Raises ValueError for a format that cannot be read."""
-    split = _splitter(time_format).split(line)
-    return Observation(now, split.text, daemon, host, place, split.header)

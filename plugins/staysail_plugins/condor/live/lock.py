@@ -7,12 +7,13 @@ for its own only if it is the file that was there while its schedd ran.
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import trio
 
 from ...process.lanes import Lane
+from .. import knobs
 from ..control import Control
 from ..incidents import Finding
 from ..incidents.findings import span
@@ -26,14 +27,6 @@ _TROUBLES = {"lost-child": "lost", "stuck-daemon": "stuck", "hang-at-exit": "stu
 class _Held(NamedTuple):
     inode: int
     expiry: float
-
-
-def lock_path(config: Mapping[str, str]) -> str | None:
-    listed = config.get("MASTER_HA_LIST", "").upper().replace(",", " ").split()
-    url = config.get("HA_SCHEDD_LOCK_URL") or config.get("HA_LOCK_URL", "")
-    if "SCHEDD" not in listed or not url.startswith("file:"):
-        return None
-    return os.path.normpath(f"/{url.removeprefix('file:').lstrip('/')}/SCHEDD.lock")
 
 
 def _look(path: str) -> _Held | None:
@@ -61,15 +54,13 @@ class LockWatcher:
     def describe(self) -> ScheddHost:
         view, trouble = self._view, self._trouble()
         pid = view.pid("SCHEDD")
-        # A name that ends in @ is how the hosts of one lock share a name, with or without an ad.
-        given = view.config.get("SCHEDD_NAME", "")
         return ScheddHost(
-            name=given if given.endswith("@") else self._name(),
+            name=self._name(),
             pool=view.config.get("COLLECTOR_HOST", ""),
             host=view.host,
             state=_TROUBLES[trouble.code] if trouble else "working" if pid else "absent",
             pid=pid,
-            lock=lock_path(view.config),
+            lock=knobs.ha_lock(view.config),
             lock_inode=self._held.inode if self._held else None,
             paths_version=self._paths.version,
             paths_omitted=self._paths.omitted,
@@ -82,7 +73,7 @@ class LockWatcher:
     async def run(self) -> NoReturn:
         while True:
             held = None
-            if path := lock_path(self._view.config):
+            if path := knobs.ha_lock(self._view.config):
                 with trio.move_on_after(_STAT_TIMEOUT):  # it is on a file server
                     held = await self._lane.run(_look, path)
             self._held, self._looked = held, trio.current_time()

@@ -137,7 +137,7 @@ class Reader:
             await self._unmatched.sleep(math.inf)
             free = None
             with contextlib.suppress(staysail.RequestError):
-                free = await self._workers.run("the collector", "slots.free")
+                free = await self._workers.run("the collector", "pool.free_slots")
             self._rules.count_slots(free)
             # Soon enough that no drought is judged by a count from before it began.
             await trio.sleep(max(self._limits.dry_for / 2, 1))

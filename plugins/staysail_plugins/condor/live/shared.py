@@ -26,7 +26,7 @@ class ScheddHost(staysail.Managed, schema="condor.schedd_host"):
     state: str = staysail.prop(doc="working, stuck, lost or absent")
     pid: int | None
     lock: str | None = staysail.prop(doc="The path of the high-availability lock.")
-    lock_inode: int | None = staysail.prop(doc="None unless somebody holds the lock.")
+    lock_inode: int | None = staysail.prop(doc="Null unless somebody holds the lock.")
     paths_version: str = staysail.prop(doc="Changes with condor.output_digests. Empty for none.")
     paths_omitted: int = staysail.prop(
         doc="Uses of paths beyond the limit, which are not compared."
@@ -93,11 +93,11 @@ class Paths:
         self.jobs, self.omitted, self._joined = jobs, omitted, b"".join(jobs)
         self.version = hashlib.blake2b(self._joined, digest_size=8).hexdigest() if jobs else ""
 
-    def use(self, digest: bytes, schedd: str = "") -> Use | None:
+    def use(self, digest: bytes) -> Use | None:
         """From the queue as it is now, since the index may be a few seconds behind."""
         mirror, number = self._mirror(), self.jobs.get(digest)
         if mirror and not mirror.problem and number and (job := mirror.table.job(number)):
-            return next((use for use in uses([job], schedd) if digest_of(use.path) == digest), None)
+            return next((use for use in uses([job]) if digest_of(use.path) == digest), None)
         return None
 
     async def digests(

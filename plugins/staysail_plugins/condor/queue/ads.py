@@ -157,7 +157,3 @@ class JobAd(NamedTuple):
     def texts(self) -> dict[str, str]:
         """Every attribute's expression."""
         return dict((self.cluster.draft() | self.own.draft()).values())
-
-    def plain(self) -> dict[str, Value]:
-        """Every attribute: literals as values, and other expressions as text."""
-        return {name: value_of(text) for name, text in self.texts().items()}

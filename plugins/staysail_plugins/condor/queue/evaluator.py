@@ -44,7 +44,7 @@ def main(seconds: int) -> None:
     try:
         import classad2  # type: ignore[import-untyped,import-not-found,unused-ignore]
     except ImportError as error:
-        advice = "constraints need HTCondor's bindings: pip install 'staysail[condor]'"
+        advice = "constraints need HTCondor's bindings; install Staysail with its extra condor"
         return _say(["no-bindings", f"{advice} ({error})"])
     _say(None)
 

@@ -5,19 +5,19 @@ read to its end first. The new one goes into a table of its own, which takes ove
 Every touch of the disk goes through ``offload``, one at a time, so a hung disk holds one thread.
 """
 
+import functools
 import os
-import stat
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import trio
 
+from ...process.files import open_regular
+from ...process.lanes import Offload
 from .mirror import Mirror
 from .records import DamageError, Parser
 from .table import Change, Stage, Table, differences
-
-Offload = Callable[..., Awaitable[Any]]
 
 PIECE_BYTES = 256 * 1024
 _SEAM_BYTES = 256
@@ -56,11 +56,8 @@ class Source:
     def __init__(self, path: str) -> None:
         self._path = path
         self._position, self._head, self._seam = 0, b"", b""
-        # Without O_NONBLOCK, opening a FIFO would wait for a writer.
-        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        if not stat.S_ISREG(os.fstat(self._descriptor).st_mode):
-            self.close()
-            raise OSError("it is not a regular file")
+        with open_regular(path) as file:
+            self._descriptor = os.dup(file.fileno())
 
     def read(self) -> Piece:
         descriptor, seam = self._descriptor, self._seam
@@ -123,7 +120,7 @@ class Follower:
     async def _disk(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self.waiting_since = trio.current_time()
         try:
-            return await self._offload(function, *arguments)
+            return await self._offload(functools.partial(function, *arguments))
         finally:
             self.waiting_since = None
 

@@ -10,11 +10,11 @@ counts only if its id and owner are its banner's. Secrets are dropped here, as i
 
 import os
 import re
-import stat
 import time
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
+from ...process.files import open_regular
 from ..secrets import is_secret, scrub
 from .ads import EMPTY, Ad, Draft, JobAd, number_of
 
@@ -113,17 +113,11 @@ class Search:
 
     def _file(self, path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[bytes, bytes]]:
         try:
-            # Without O_NONBLOCK, opening a FIFO would wait for a writer.
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-            try:
-                info = os.fstat(descriptor)
-                if not stat.S_ISREG(info.st_mode):
-                    raise OSError("it is not a regular file")
+            with open_regular(path) as file:
+                info = os.fstat(file.fileno())
                 if (info.st_dev, info.st_ino) not in seen:
                     seen.add((info.st_dev, info.st_ino))
-                    yield from self._backwards(descriptor, info.st_size)
-            finally:
-                os.close(descriptor)
+                    yield from self._backwards(file.fileno(), info.st_size)
         except OSError as error:
             self._unreadable(path, error)
 

@@ -27,7 +27,7 @@ Text = Annotated[bool, staysail.arg(doc="Give every value as ClassAd text, liter
 
 
 class JobServer(staysail.Managed, schema="condor.job_server"):
-    """Answers questions about one schedd's jobs, from its queue's file."""
+    """The part that needs only the files. The plugin publishes ``job_server.JobServer``."""
 
     name: str = staysail.key(doc="The schedd's name.")
     scheduler_ref: staysail.Ref | None = None
@@ -38,7 +38,6 @@ class JobServer(staysail.Managed, schema="condor.job_server"):
     totals: dict[str, int] = staysail.prop(default_factory=dict, doc="Jobs by status.")
 
     def __init__(self, mirror: Mirror, history: Files | None = None, **fields: Any) -> None:
-        """To add methods, subclass it and hand an instance of that to ``serve_queue``."""
         super().__init__(**fields)
         self._mirror, self._history = mirror, History(mirror, history)
 

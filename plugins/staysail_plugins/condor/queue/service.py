@@ -4,8 +4,9 @@ import trio
 
 import staysail
 
+from ...process.lanes import Offload
 from .events import Announcer, JobChanged, JobEventsMissed
-from .follower import Follower, Offload
+from .follower import Follower
 from .objects import Job, JobServer, Lookups, Submission
 from .records import DamageError
 from .table import Change
@@ -69,10 +70,6 @@ async def serve_queue(
     agent: staysail.Agent, offload: Offload, path: str, server: JobServer, *, interval: float = 1.0
 ) -> None:
     """Follow the file into the server's mirror, and publish the objects, until cancelled.
-
-        mirror = Mirror()
-        server = JobServer(mirror, name="schedd@host", pool=..., system=..., machine=...)
-        await serve_queue(agent, plugin.offload, path, server)
 
     It looks every ``interval`` seconds, and at once after ``mirror.poke()``.
     """

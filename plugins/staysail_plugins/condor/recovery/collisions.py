@@ -16,11 +16,12 @@ _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 
 
 class Use(NamedTuple):
-    """One job's use of one path. Its fields are plain, so that it can go to another host."""
+    """One job's use of one path."""
 
     path: str
     #: output, error or log.
     kind: str
+    #: Empty for this host's.
     schedd: str
     job: str
     owner: str
@@ -31,10 +32,6 @@ class Use(NamedTuple):
 class Collision(NamedTuple):
     path: str
     uses: list[Use]
-
-    @property
-    def schedds(self) -> list[str]:
-        return sorted({use.schedd for use in self.uses})
 
 
 def _remaps(job: JobAd) -> dict[str, str]:
@@ -61,14 +58,14 @@ def _resolve(job: JobAd, kind: str) -> str | None:
     return None if path == "/dev/null" else path
 
 
-def uses(jobs: Iterable[JobAd], schedd: str = "") -> Iterator[Use]:
+def uses(jobs: Iterable[JobAd]) -> Iterator[Use]:
     """The resolved output, error and log paths of the jobs that may yet write them."""
     for job in jobs:
         if job.status not in (Status.removed, Status.completed):
             group = job.integer("DAGManJobId") or job.number >> 32
             for kind in _ATTRIBUTES:
                 if path := _resolve(job, kind):
-                    yield Use(path, kind, schedd, job.id, job.string("Owner") or "", group)
+                    yield Use(path, kind, "", job.id, job.string("Owner") or "", group)
 
 
 def collisions(found: Iterable[Use]) -> list[Collision]:

@@ -17,51 +17,43 @@ import fcntl
 import glob
 import os
 import signal
-import struct
 import time
 from collections.abc import Iterator
 
 from staysail import FailedError
 
+from .. import instance_lock, knobs
 from . import files
-from .tools import Tools, words
+from .tools import Tools
 
-_FLOCK = struct.Struct("hhqqi4x")
-_WHOLE = _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)
 #: If we are killed, the standbys wait this long.
 _HA_SECONDS = 600
 _OFF = "condor_off -fast -daemon schedd"
 
 
-def instance_lock(tools: Tools) -> str:
-    found = tools.values("MASTER_INSTANCE_LOCK", "LOCK", master=True)
-    return found["MASTER_INSTANCE_LOCK"] or os.path.join(found["LOCK"], "InstanceLock")
+def master_lock(tools: Tools) -> str:
+    return knobs.instance_lock(tools.values(*knobs.INSTANCE_LOCK, master=True))
 
 
 def master_pid(lock: str) -> int | None:
-    """The holder of the lock that keeps a second master out."""
     try:
-        with open(lock, "rb") as file:
-            kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, _WHOLE))
-    except FileNotFoundError:
-        return None
+        pid = instance_lock.holder(lock)
     except OSError as error:
         message = f"cannot examine {lock}: {error.strerror}; run this as root"
         raise FailedError("no-access", message) from None
-    if kind != fcntl.F_UNLCK and pid <= 0:
+    if pid == 0:
         raise FailedError("busy", f"a repair, or a master that cannot be seen, has locked {lock}")
-    return None if kind == fcntl.F_UNLCK else int(pid)
+    return pid
 
 
 def ha_lock(tools: Tools) -> str | None:
-    """The file that decides which host runs the schedd, if it is highly available."""
-    found = tools.values("MASTER_HA_LIST", "HA_SCHEDD_LOCK_URL", "HA_LOCK_URL", master=True)
-    if "SCHEDD" not in words(found["MASTER_HA_LIST"].upper()):
-        return None
-    url = found["HA_SCHEDD_LOCK_URL"] or found["HA_LOCK_URL"]
-    if not url.startswith("file:") or not os.path.isdir(url[5:]):
-        raise FailedError("ha-lock", f"the schedd is highly available, and {url!r} is no folder")
-    return os.path.join(url[5:], "SCHEDD.lock")
+    """None only if the schedd is not highly available."""
+    config = tools.values(*knobs.HA_LOCK, master=True)
+    lock = knobs.ha_lock(config)
+    if knobs.is_highly_available(config) and not (lock and os.path.isdir(os.path.dirname(lock))):
+        message = "the schedd is highly available, but HA_LOCK_URL names no folder on this host"
+        raise FailedError("ha-lock", message)
+    return lock
 
 
 def _writer(path: str) -> int | None:
@@ -111,7 +103,7 @@ class Guard:
 
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
-        self._instance_lock, self._ha_lock = instance_lock(tools), ha_lock(tools)
+        self._instance_lock, self._ha_lock = master_lock(tools), ha_lock(tools)
         self._no_master = False
         self._ha_until: float | None = None
 
@@ -122,7 +114,7 @@ class Guard:
             self._prove_no_standby(self._ha_lock)
 
     def _prove_held(self, master: int) -> None:
-        _, state, pid = self._tools.schedd(master)
+        state, pid = self._tools.schedd(master)
         standbys = " on each standby and then here" * bool(self._ha_lock)
         if pid:
             raise FailedError(
@@ -174,8 +166,7 @@ class Guard:
                     os.link(temporary, self._instance_lock)
         descriptor = os.open(self._instance_lock, os.O_WRONLY)
         stack.callback(os.close, descriptor)
-        with contextlib.suppress(BlockingIOError, PermissionError):  # the running master has it
-            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _WHOLE)
+        if instance_lock.take(descriptor):  # or else the running master has it
             self._no_master = True
             stack.callback(setattr, self, "_no_master", False)
 

@@ -1,4 +1,7 @@
-"""Safe mode's lines in HTCondor's configuration: adding them, checking them, taking them out."""
+"""Safe mode's lines in HTCondor's configuration: adding them, checking them, taking them out.
+
+They are all the state that it has. Every later version must find and remove today's.
+"""
 
 import os
 import re
@@ -8,8 +11,9 @@ from pathlib import Path
 
 from staysail import FailedError
 
+from ..knobs import words
 from . import files
-from .tools import Setting, Tools, words
+from .tools import Setting, Tools
 
 MARK = "STAYSAIL_SAFE_MODE"
 LIMITS = {
@@ -19,7 +23,9 @@ LIMITS = {
     "GRIDMANAGER": "",  # the grid universe has no switch, and does nothing without this program
 }
 _FILE = "zzzz-staysail-safe-mode.conf"
-_BEGIN = "# Begin of Staysail's safe mode. `staysail condor safe-mode off` removes it."
+VERSION = 1
+_HEAD = "# Begin of Staysail's safe mode, version "
+_BEGIN = f"{_HEAD}{VERSION}. `staysail condor safe-mode off` removes it."
 _END = "# End of Staysail's safe mode."
 _BLOCK = re.compile(
     rf"(?:\n\n|\r\n\r\n)?{re.escape(_BEGIN)}.*?{re.escape(_END)}(\r?\n)?".encode(), re.S
@@ -99,9 +105,20 @@ def install(tools: Tools) -> bool:
     raise FailedError("no-safe-mode", f"safe mode was not turned on: {cause}")
 
 
+def _check_version(path: str) -> None:
+    """A later version may have changed more than its lines, and only it can undo that."""
+    for number in re.findall(rf"(?m)^{_HEAD}(\d{{1,9}})".encode(), Path(path).read_bytes()):
+        if int(number) > VERSION:
+            cause = f"{path} has version {int(number)} of its lines, from a newer Staysail"
+            raise FailedError("still-on", f"safe mode is still on: {cause}; turn it off with that")
+
+
 def remove(tools: Tools) -> None:
+    paths = tools.files()
     try:
-        for path in tools.files():
+        for path in paths:
+            _check_version(path)
+        for path in paths:
             _strip(path)
     except OSError as error:
         message = f"safe mode is still on: cannot change {path}: {error.strerror}"

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from staysail import FailedError, InvalidValueError
 
+from ..arguments import IDENTITY
 from ..queue import JobAd, Mirror, Status
 from ..queue.ads import Ad
 from ..queue.constraints import MAX_CHARACTERS
@@ -31,10 +32,7 @@ _TOKENS = re.compile(
     re.ASCII | re.VERBOSE,
 )
 #: The schedd drops a job, or runs it as somebody else, when these are wrong.
-_FIXED = frozenset(
-    {"clusterid", "procid", "globaljobid", "qdate", "owner", "user", "osuser"}
-    | {"mytype", "targettype", "jobuniverse", "jobstatus"}
-)
+_FIXED = IDENTITY | {"qdate", "mytype", "targettype", "jobuniverse", "jobstatus"}
 ACTIVE = (Status.running, Status.transferring_output, Status.suspended)
 
 
@@ -123,6 +121,10 @@ async def select(mirror: Mirror, ids: Sequence[str], constraint: str | None) -> 
     """The jobs that have one of the ids, if any are given, and meet the constraint."""
     if not (ids or constraint) or (constraint is not None and not constraint.strip()):
         raise InvalidValueError("name the jobs: ids such as 12 or 12.0, or --constraint EXPR")
+    if constraint and not re.search(r"(?<![\w.])[A-Za-z_]", constraint):
+        # A number is true, so 12.0 would choose every job.
+        advice = "give an id without --constraint, or true for all jobs"
+        raise InvalidValueError(f"the constraint names no attribute; {advice}")
     wanted = set()
     for id in ids:
         if not (match := _ID.fullmatch(id)):

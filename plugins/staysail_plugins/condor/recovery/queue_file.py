@@ -11,25 +11,18 @@ import fcntl
 import glob
 import itertools
 import os
-import stat
 import time
 from collections.abc import Iterator
-from typing import Protocol
 
 from staysail import FailedError, OutcomeUnknownError
 
+from ...process.files import open_regular
 from ..queue import DamageError, Mirror, Parser
 from ..queue.follower import PIECE_BYTES, absorb
 from . import files
-from .exclusion import Lease
+from .exclusion import Guard, Lease
 from .plans import Plan
 from .undoing import SUFFIX, Record
-
-
-class Guard(Protocol):
-    def prove(self) -> None: ...
-
-    def held(self) -> contextlib.AbstractContextManager[None]: ...
 
 
 def _version(status: os.stat_result) -> tuple[int, int, int]:
@@ -55,13 +48,8 @@ class QueueFile:
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[int]:
-        descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-                raise OSError(errno.EINVAL, "it is not a regular file")
-            yield descriptor
-        finally:
-            os.close(descriptor)
+        with open_regular(self.path) as file:
+            yield file.fileno()
 
     async def read(self) -> None:
         try:

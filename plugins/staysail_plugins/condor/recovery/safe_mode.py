@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 from staysail import FailedError, OutcomeUnknownError
 
+from ..knobs import words
 from . import exclusion, override
 from .override import LIMITS, MARK
-from .tools import Schedd, Tools, words
+from .tools import Schedd, Tools
 
 WAIT = 30.0
 #: The share of the wait in which a schedd has to answer, or to stop, before it counts as wedged.
@@ -35,7 +36,7 @@ class SafeMode:
 
     def __init__(self, tools: Tools, wait: float = WAIT) -> None:
         self._tools, self._wait = tools, wait
-        self._lock = exclusion.instance_lock(tools)
+        self._lock = exclusion.master_lock(tools)
 
     def _schedd(self) -> Schedd | None:
         master = exclusion.master_pid(self._lock)

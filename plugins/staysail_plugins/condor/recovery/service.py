@@ -9,8 +9,8 @@ import trio
 
 import staysail
 
+from ...process.lanes import Offload
 from ..control import Control
-from ..queue.follower import Offload
 from .override import MARK
 from .safe_mode import SafeMode, State
 from .tools import Tools
@@ -22,7 +22,7 @@ _FINDING = "safe-mode"
 class Recovery(staysail.Managed, schema="condor.recovery"):
     """Ways to bring back this host's schedd."""
 
-    safe_mode: bool | None = staysail.prop(default=None, doc="None until it is known.")
+    safe_mode: bool | None = staysail.prop(default=None, doc="Null until it is known.")
 
     def __init__(self, agent: staysail.Agent, config: str | None) -> None:
         super().__init__()

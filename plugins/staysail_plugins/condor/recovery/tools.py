@@ -31,14 +31,9 @@ class Setting(NamedTuple):
 class Schedd(NamedTuple):
     """What the master says of it."""
 
-    master: int
     #: Alive, Startup, Hung, Dead (to be restarted), Hold (to stay down), or empty if it has none.
     state: str
     pid: int
-
-
-def words(text: str) -> list[str]:
-    return text.replace(",", " ").split()
 
 
 class Tools:
@@ -132,4 +127,4 @@ class Tools:
                 f"the master (pid {master}) does not say what it will do with the schedd"
                 f"{cause and f' ({cause})'}; try condor_who -quick, or stop HTCondor",
             )
-        return Schedd(master, said.get("SCHEDD", ""), int(said.get("SCHEDD_PID", 0)))
+        return Schedd(said.get("SCHEDD", ""), int(said.get("SCHEDD_PID", 0)))

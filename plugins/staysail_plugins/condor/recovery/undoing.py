@@ -41,8 +41,9 @@ def load(path: str) -> Record:
     path = path.removesuffix(SUFFIX) + SUFFIX
     try:
         found = json.loads(Path(path).read_bytes())
-        if found["version"] != VERSION:
-            raise InvalidValueError(f"{path} was written by another version of Staysail")
+        if found["version"] > VERSION:
+            cause = f"{path} has version {found['version']}, from a newer Staysail"
+            raise InvalidValueError(f"{cause}; undo the repair with that")
         changes = [Change(*each) for each in found["changes"]]
         record = Record(found["queue"], found["sequence"], changes)
         if record.checksum != found["checksum"]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from .channel import Channel, Failure
 
-_NO_BINDINGS = "HTCondor's Python bindings are not installed; install staysail[condor]"
+_NO_BINDINGS = "HTCondor's Python bindings are missing; install Staysail with its extra condor"
 
 
 def _serve(channel: Channel, task: str, arguments: dict[str, Any]) -> None:

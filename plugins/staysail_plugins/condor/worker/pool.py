@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from ..knobs import words
 from .bindings import classad2, htcondor2
 from .channel import Channel, Failure
 from .contact import approach, plain
@@ -17,6 +18,8 @@ _AD_TYPES = {
     "slot": "Startd",
     "grid": "Grid",
 }
+#: A partitionable slot stays unclaimed when all of it has been given out.
+_FREE = '(State == "Unclaimed" || State == "Backfill") && Cpus >= 1 && Memory > 0'
 
 
 def configuration(_: Channel, names: list[str]) -> dict[str, str]:
@@ -27,7 +30,7 @@ def configuration(_: Channel, names: list[str]) -> dict[str, str]:
         raise Failure("no-config", "none was found; set CONDOR_CONFIG, or the plugin's config")
     if source not in ("", "ONLY_ENV") and source[-1] != "|" and not os.access(source, os.R_OK):
         raise Failure("no-config", f"{source} is missing, or closed to this user")
-    daemons = htcondor2.param.get("DAEMON_LIST", "").upper().replace(",", " ").split()
+    daemons = words(htcondor2.param.get("DAEMON_LIST", "").upper())
     suffixes = ("", "_LOG", "_NAME", "_ADDRESS_FILE")
     wanted = [*names, "DAEMON_LIST", *(name + end for name in daemons for end in suffixes)]
     return {name: str(value) for name in wanted if (value := htcondor2.param.get(name)) is not None}
@@ -54,6 +57,11 @@ def _value(ad: Any, name: str, as_text: bool) -> Any:
         return str(ad.lookup(name))
     value = ad[name]
     return plain(ad.eval(name) if isinstance(value, classad2.ExprTree) else value)
+
+
+def free_slots(_: Channel) -> int:
+    """In the whole pool."""
+    return len(htcondor2.Collector().query(htcondor2.AdType.Startd, _FREE, ["State"]))
 
 
 def switch(channel: Channel, address: str | None, subsystem: str, on: bool) -> None:
