@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,7 +19,8 @@ from support.command import Command
 from support.condor_pool import USER
 from support.waiting import PATIENCE, eventually, until
 
-PAGE = (Path(__file__).parents[2] / "docs/condor.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "condor.md").read_text()
 CLASSES = {c.__staysail_name__: c for c in (*publishing.CLASSES.values(), JobServer, Submission)}
 
 
@@ -48,6 +51,8 @@ def test_the_printed_lines_run_the_sidecar_under_the_master(hub_site, make_pool,
     assert pool.jobs()[job]["HoldReason"].startswith("fills the disk")
     for daemon in ("schedd", "collector"):
         assert str(plugin) in Path(f"/proc/{pool.pid(daemon)}/maps").read_text()
+    check = re.search(r"(?m)^grep .*", (DOCS / "condor-hook.md").read_text())[0]
+    assert "writing to" in pool.run("sh", "-c", check)
     with console.events(schema="condor.daemon_started", from_start=True) as events:
         until(events, lambda event: event.values["pid"] == pool.pid("schedd"))
     with pytest.raises(staysail.FailedError, match=r"daemons: COLLECTOR, SCHEDD$"):
@@ -77,6 +82,13 @@ def test_the_log_is_never_another_file(tmp_path, plant):
         with open(logged.open_log(str(log)), "wb") as file:
             file.write(text)
     assert (other.read_text(), log.read_text()) == ("kept", "one two")
+
+
+def test_a_host_with_no_htcondor_is_told_what_to_set(tmp_path):
+    environment = {"CONDOR_CONFIG": os.devnull, "PATH": str(tmp_path)}
+    command = [sys.executable, "-m", "staysail", "condor", "safe-mode", "status"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 1 and "no condor_config was found" in done.stderr
 
 
 def test_a_plugin_is_loaded_only_when_asked_for(tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ def configuration(_: Channel, names: list[str]) -> dict[str, str]:
     # With none, the bindings go on with their defaults.
     source = os.environ.get("CONDOR_CONFIG", "")
     if source == os.devnull:
-        raise Failure("no-config", "none was found; set CONDOR_CONFIG, or the plugin's config")
+        raise Failure("no-config", "no condor_config was found; name it in CONDOR_CONFIG")
     if source not in ("", "ONLY_ENV") and source[-1] != "|" and not os.access(source, os.R_OK):
         raise Failure("no-config", f"{source} is missing, or closed to this user")
     daemons = words(htcondor2.param.get("DAEMON_LIST", "").upper())
