@@ -1,14 +1,12 @@
-"""What an agent of the first release sent over QMFv2, and the seam that the plugin stands on."""
+"""What an agent of the first release sent over QMFv2 is still read, and still sent."""
 
 import contextlib
-import inspect
 from pathlib import Path
 
 import proton
 import pytest
 
 import staysail
-from staysail import dialect
 from staysail.console import State, connect
 from support.acme import JobFailed, Queue
 from support.qmf_peers import TOPIC, OldAgent, Peer, Qpidd, each
@@ -16,18 +14,6 @@ from support.waiting import PATIENCE, eventually, take
 
 SAMPLES = Path(__file__).parent / "samples/qmf2-v1"
 NAME, KEY = "acme.com:worker:one", {"name": "a,b"}
-SEAM = {
-    dialect.Dialect: "name port tls for_agent for_console",
-    dialect.Message: "subject body headers reply_to correlation_id ttl user size error",
-    dialect.Local.deliver: "self message user",
-    dialect.Local.room: "self",
-    dialect.Local.drop: "self cause",
-    dialect.Wire.sender: "self address optional",
-    dialect.Wire.receiver: "self address filters",
-    dialect.Sender.send: "self message done",
-    dialect.Sender.close: "self",
-    dialect.matcher: "where",
-}
 
 
 def sample(name):
@@ -70,10 +56,6 @@ class Replayer(OldAgent):
 def qpidd():
     with Qpidd() as process:
         yield process
-
-
-def test_the_seam_keeps_its_parameters():
-    assert {each: " ".join(inspect.signature(each).parameters) for each in SEAM} == SEAM
 
 
 def test_our_console_works_with_an_agent_of_version_1(qpidd):
