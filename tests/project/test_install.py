@@ -1,10 +1,13 @@
 """A wheel and a git URL each install a Staysail that works away from the checkout.
 
 The new environment borrows this one's dependencies, so nothing is downloaded or compiled.
+``make check-wheelhouse`` does the whole install; here it only has to show that it can fail.
 """
 
+import _ssl
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -17,6 +20,7 @@ import pytest
 import staysail
 
 ROOT = Path(__file__).parents[2]
+CHECK = ROOT / "tests/project/check_wheelhouse.py"
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
 
 PROGRAM = """
@@ -49,7 +53,8 @@ def git_url(folder):
     if not shutil.which("git"):
         pytest.skip("git is not installed")
     clone = folder / "repository"
-    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    unwanted = shutil.ignore_patterns(".*", "__pycache__", "build", "wheelhouse")
+    shutil.copytree(ROOT, clone, ignore=unwanted)
     shutil.copy(ROOT / ".gitignore", clone)
     identity = ["-c", "user.name=Tests", "-c", "user.email=tests@example.invalid"]
     for step in (["init"], ["add", "."], ["commit", "--message", "Snapshot"]):
@@ -80,3 +85,21 @@ def test_an_installed_copy_works_outside_the_checkout(source, tmp_path, hub):
     origin, listed = json.loads(run(python, "-c", PROGRAM, hub.url, command, cwd=tmp_path))
     assert Path(origin).is_relative_to(packages)
     assert (listed["name"], listed["state"]) == ("installed", "alive")
+
+
+def test_the_wheelhouse_check_takes_nothing_from_elsewhere(tmp_path, monkeypatch):
+    """The one wheel is where pip's own settings would find it, and not in the wheelhouse."""
+    wheel(tmp_path)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    (tmp_path / "empty").mkdir()
+    command = [sys.executable, CHECK, tmp_path / "empty", "all"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "No matching distribution found for staysail" in done.stderr
+
+
+@pytest.mark.skipif(not hasattr(_ssl, "__file__"), reason="this Python has ssl built in")
+def test_the_wheelhouse_check_notices_openssl():
+    foreign = runpy.run_path(CHECK)["foreign_libraries"](_ssl.__file__)
+    assert any(name.startswith("libssl") for name in foreign)
+    assert not any(name.startswith("libc.") for name in foreign)

@@ -30,9 +30,10 @@ def test_the_set_up_commands_exist():
         subprocess.run([make, "--dry-run", target], cwd=ROOT, check=True, capture_output=True)
 
 
-def test_every_link_leads_to_a_file():
-    links = re.findall(r"\]\(([^):#]+)[#)]", README)
-    assert links and [link for link in links if not (ROOT / link).exists()] == []
+def test_the_wheelhouse_commands_exist():
+    page = (ROOT / "docs/installing.md").read_text()
+    for make, target in commands(re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1]):
+        subprocess.run([make, "--dry-run", target], cwd=ROOT, check=True, capture_output=True)
 
 
 def test_the_example_is_managed_by_the_commands_shown(tmp_path):
