@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar, Unpack
 
 from .._errors import ConfigError, InvalidValueError
-from .._forks import COMPUTES, Delicate, forking
+from .._forks import COMPUTES, Delicate, forking, keep_for_ever
 from .._runtime.builtin import AgentHealth, Audit, UncleanExit
 from .._runtime.findings import Findings, describe
 from .._runtime.hostcode import Host
@@ -281,7 +281,7 @@ class Agent:
         ring, _ = new_stream(settings, _LATE_RING_BYTES, agent=name, **previous)
         if self._recorder is sealed and ring.path:
             self._recorder = Recorder.detached(ring, self._registry)
-            process.keep_for_ever(ring)
+            keep_for_ever(ring)
         else:
             ring.unlink()
             ring.close()
@@ -301,14 +301,14 @@ class Agent:
 
     def _forked(self) -> None:
         if self._run:
-            process.keep_for_ever(self._run)
+            keep_for_ever(self._run)
             self._succession = Succession(self._run.service, self._run.pid)
         elif self._succession:
             self._succession.forked_again(lambda: not self._run, self._revive_quietly)
         self._run = self._recorder = None
         self._watchdogs.forked()
         self._findings.forked()
-        process.keep_for_ever(self._plugins.forget_inherited())
+        keep_for_ever(self._plugins.forget_inherited())
         self._starting = threading.RLock()
         if self._settings:
             self._host = self._host._replace(loop=None)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-GROUP = "staysail.plugins"
+_GROUP = "staysail.plugins"
 _MAX_OFFLOADED = 64
 
 
@@ -44,13 +44,13 @@ class Plugin(ABC):
         return await errands.run(functools.partial(function, *args, **options))
 
 
-def locate(name: str, group: str = GROUP) -> str:
+def locate(name: str) -> str:
     """Where a plugin's class is, as ``module:name``, with nothing imported. Raises ConfigError."""
     if ":" in name:
         return name
     from importlib.metadata import entry_points  # 20 ms that a host without plugins need not pay
 
-    installed = {entry.name: entry.value for entry in entry_points(group=group)}
+    installed = {entry.name: entry.value for entry in entry_points(group=_GROUP)}
     if name not in installed:
         import difflib
 

@@ -16,7 +16,6 @@ from typing import Any, Protocol
 from .. import _forks, _threads
 from .._descriptors import close_inherited
 from .._errors import ConfigError
-from .._forks import keep_for_ever as keep_for_ever
 from .run import CLOSE_SECONDS
 
 
