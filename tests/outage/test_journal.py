@@ -103,6 +103,8 @@ def test_a_long_run_reaches_the_disk_while_it_lasts(hub_site, state):
     with Daemon(state_dir=state, before="import time") as daemon:
         daemon.send("for n in range(10**6): agent.emit(Tick(n=n)); time.sleep(0.005)")
         eventually(lambda: on_disk() > 400)
+        [slot] = survey(str(state))
+        assert slot.backlog == slot.streams[0].unsent > 0
     for ring in rings(state):
         ring.unlink()
     ticks, gaps = restart_and_read(hub_site, state)

@@ -67,7 +67,7 @@ def test_the_key_of_another_certificate_is_named(tmp_path):
 def test_plain_files_still_load_where_there_are_no_memory_files(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "memfd_create")
 
-    assert "connection refused" in failure(tmp_path)
+    assert "connection refused; check that the broker is running" in failure(tmp_path)
 
 
 def test_a_certificate_that_was_folded_onto_one_line_is_read(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import trio
 
 import staysail
-from staysail._amqp.pump import Bell
+from staysail._bell import Bell
 from staysail._journal.ring import Ring
 from staysail._runtime import pacing
 from staysail._runtime.log import Log

@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 import trio
 
+from .._bell import Bell
 from .._errors import LinkError, ProtocolError
 from .._protocol import keys
 from .._protocol.keys import EXCHANGE
@@ -22,9 +23,7 @@ from . import codec
 from .engine import Condition, Engine, Link, Outcome
 from .inbox import Inbox, Incoming, declaration
 from .lanes import Lanes, OnOutcome, Sent
-from .pump import Bell, Pump
-
-__all__ = ["MAX_OUTBOX_BYTES", "MIN_IDLE", "Connection", "Inbox", "Incoming", "OnOutcome"]
+from .pump import Pump
 
 #: Bulk traffic waits while this much is unsettled, so an urgent message is never far back.
 WINDOW_BYTES = 1024 * 1024

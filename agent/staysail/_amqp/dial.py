@@ -110,6 +110,8 @@ class Dialer:
             return LinkError(f"it refused our client certificate: {words}", lasting=True)
         if self.stage == "in the TLS handshake":
             return LinkError(f"TLS failed: {words}; check that this port speaks TLS")
+        if isinstance(cause, ConnectionRefusedError):
+            return LinkError(f"{words}; check that the broker is running, and its port")
         return LinkError(f"{words} while {self.stage}")
 
     async def _find_password(self, broker: Broker) -> Secret | None:

@@ -1,9 +1,11 @@
 """Moves bytes between a stream and an Engine, and keeps the deadlines on the peer."""
 
+import os
 from collections.abc import Awaitable, Callable
 
 import trio
 
+from .._bell import Bell
 from .._errors import LinkError
 from .engine import OUTPUT_BYTES, Engine
 
@@ -11,23 +13,11 @@ STREAM_ERRORS = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
 _LAST_WORDS = 1.0
 
 
-class Bell:
-    """An event that can ring again. ``wait`` returns if it has rung since the last ``wait``."""
-
-    def __init__(self) -> None:
-        self._event = trio.Event()
-
-    def ring(self) -> None:
-        self._event.set()
-
-    async def wait(self) -> None:
-        await self._event.wait()
-        self._event = trio.Event()
-
-
 def explain(error: BaseException) -> str:
     """The operating system's or TLS's own words for a broken stream."""
     cause = error.__cause__ or error
+    if type(cause).__module__ == "builtins" and (number := getattr(cause, "errno", 0) or 0) > 0:
+        return os.strerror(number).lower()  # trio's own text repeats the address
     reason = getattr(cause, "reason", None) or getattr(cause, "strerror", None) or str(cause)
     return str(reason).lower().replace("_", " ") or type(cause).__name__
 

@@ -16,8 +16,10 @@ from .._protocol.events import read_events
 from .._protocol.messages import VERSION
 from .._protocol.packing import MAX_MESSAGE_BYTES, pack, unpack
 from .._protocol.predicate import compile_test
-from .client import MAX_OUTBOX_BYTES, Connection, Inbox, Incoming, OnOutcome
+from .client import MAX_OUTBOX_BYTES, Connection
 from .engine import Condition, Link, Outcome
+from .inbox import Inbox, Incoming
+from .lanes import OnOutcome
 from .url import Broker
 from .wire import Wire
 

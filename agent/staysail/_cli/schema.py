@@ -2,10 +2,10 @@
 
 import inspect
 from collections import Counter
-from typing import Any
 
 import click
 
+from .._schema.text import schema_to_json
 from ..console import Field, Method, SchemaInfo
 from . import options, output, wording
 from .connection import connected
@@ -13,23 +13,6 @@ from .exits import Exit, report_failures
 from .tables import Column, paragraph, show
 
 _NAMED_AGENTS = 5
-
-
-def _field_record(field: Field) -> dict[str, Any]:
-    return {**field._asdict(), "type": str(field.type)}
-
-
-def _record(info: SchemaInfo) -> dict[str, Any]:
-    methods = [
-        {
-            **method._asdict(),
-            "arguments": [_field_record(argument) for argument in method.arguments],
-            "result": str(method.result),
-        }
-        for method in info.schema.methods
-    ]
-    fields = [_field_record(field) for field in info.schema.fields]
-    return {**info.schema._asdict(), "fields": fields, "methods": methods, "agents": info.agents}
 
 
 def _flow(doc: str) -> list[str]:
@@ -110,7 +93,7 @@ def schema(
         found = console.schemas(name or "*", agent=agent, labels=labels, timeout=timeout)
     if as_json:
         for info in found.items:
-            output.json_line(_record(info))
+            output.json_line(schema_to_json(*info))
     elif name:
         for index, info in enumerate(found.items):
             if index:

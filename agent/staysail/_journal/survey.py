@@ -160,8 +160,8 @@ def _survey_slot(name: str, folder: str, number: int, rings: dict[str, str]) -> 
             _label(report, "about", os.path.join(each.path, "about"))
             with opened_ring(rings.get(each.about.stream)) as file:
                 report.streams.append(_survey_stream(report, each, file, run))
-        if report.state != "running":
-            report.backlog = sum(stream.unsent for stream in report.streams)
+        # The run's own figure can be older than the streams'.
+        report.backlog = sum(stream.unsent for stream in report.streams)
     except NewerFormatError:
         report.newer.append(report.path)
     except OSError as error:

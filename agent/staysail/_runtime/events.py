@@ -7,7 +7,7 @@ import trio
 
 from .._amqp.client import Connection
 from .._amqp.engine import Outcome
-from .._amqp.pump import Bell
+from .._bell import Bell
 from .._errors import ProtocolError, RefusedError
 from .._journal.formats import Slice
 from .._protocol import keys

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import trio
 
-from .._amqp.pump import Bell
+from .._bell import Bell
 from .._schema.statistics import Changes
 from .._threads import post
 from .recorder import Recorder

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from .._amqp.client import Incoming
+from .._amqp.inbox import Incoming
 from .._errors import ProtocolError, RefusedError
 from .._protocol.messages import (
     Answer,

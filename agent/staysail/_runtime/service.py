@@ -22,8 +22,8 @@ from collections.abc import Awaitable, Callable, Sequence
 import trio
 
 from .._amqp.client import Connection
-from .._amqp.pump import Bell
 from .._amqp.url import UNIX
+from .._bell import Bell
 from .._journal.journal import STALLED, Journal
 from .._journal.ring import Ring
 from .._journal.slots import name_folder

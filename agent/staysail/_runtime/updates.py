@@ -10,8 +10,9 @@ from typing import Any
 
 import trio
 
-from .._amqp.client import Connection, OnOutcome
-from .._amqp.pump import Bell
+from .._amqp.client import Connection
+from .._amqp.lanes import OnOutcome
+from .._bell import Bell
 from .._protocol import keys
 from .._protocol.messages import Update, encode
 from .._protocol.packing import BATCH_BYTES

@@ -7,7 +7,7 @@ from typing import Self
 
 import trio
 
-from .._amqp.pump import Bell
+from .._bell import Bell
 from .._errors import InvalidValueError
 from .._schema.classes import Event
 from .._schema.markers import prop

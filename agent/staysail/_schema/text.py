@@ -4,12 +4,13 @@ import base64
 import json
 import math
 import re
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from .._errors import InvalidValueError
-from .model import Ref, ValueType
+from .model import Field, Ref, Schema, ValueType
 from .values import MAX_DEPTH, plain
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -149,6 +150,20 @@ def to_json(value: Any) -> Any:
         case dict():
             return {name: to_json(member) for name, member in value.items()}
     return value
+
+
+def schema_to_json(schema: Schema, agents: Iterable[str]) -> dict[str, Any]:
+    """One version of a schema, with its types as text, and the agents that have it."""
+
+    def listed(fields: Iterable[Field]) -> list[dict[str, Any]]:
+        return [field._asdict() | {"type": str(field.type)} for field in fields]
+
+    methods = [
+        method._asdict() | {"arguments": listed(method.arguments), "result": str(method.result)}
+        for method in schema.methods
+    ]
+    members = {"fields": listed(schema.fields), "methods": methods, "agents": list(agents)}
+    return schema._asdict() | members
 
 
 def printable(text: str, limit: int = 2000) -> str:

@@ -19,7 +19,7 @@ import trio
 
 from staysail_plugins.process.settings import WatchSettings
 
-from .._amqp.pump import Bell
+from .._bell import Bell
 from .._errors import ConfigError
 from .._hosting.agent import Agent
 from .._hosting.loops import HostLoop

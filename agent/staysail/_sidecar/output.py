@@ -18,7 +18,7 @@ from collections.abc import Iterator
 
 import trio
 
-from .._amqp.pump import Bell
+from .._bell import Bell
 from .._runtime.log import logger
 from .._schema.text import printable
 from .._threads import post, spawn

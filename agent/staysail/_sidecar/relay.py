@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import trio
 
-from .._amqp.pump import Bell
+from .._bell import Bell
 from .._hosting.agent import Agent
 from .._journal.relay import Copier
 from .._threads import Errands

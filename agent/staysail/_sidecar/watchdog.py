@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import trio
 
-from .._amqp.pump import Bell
+from .._bell import Bell
 from .._hosting.agent import Agent
 
 _CODE = "stuck-daemon"

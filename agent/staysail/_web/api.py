@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from .._errors import InvalidValueError
-from .._schema.model import Field, Schema, ValueType
-from .._schema.text import coerce, to_json
+from .._schema.model import ValueType
+from .._schema.text import coerce, schema_to_json, to_json
 from ..console import Gap
 from . import questions
 from .actions import TIMEOUT, Order, carry_out
@@ -25,7 +25,6 @@ from .site import Site
 _STATUS = "connected ready since broker user last_error problems stored_events stored_bytes"
 _AGENT = """name state epoch user stream labels host pid software last_seen uptime backlog schemas
     problem since"""
-_FIELD = "name role unit doc writable secret required"
 _FINDING = "agent code subject severity summary since evidence advice stale"
 _OBJECT = "agent schema version key values errors received stale"
 _EVENT = "agent stream seq time schema severity values"
@@ -97,23 +96,10 @@ async def findings(site: Site, request: Request) -> Response:
     return _listing(request, found, lambda each: _pick(each, _FINDING))
 
 
-def _fields(fields: Iterable[Field]) -> list[dict[str, Any]]:
-    return [_pick(field, _FIELD) | {"type": str(field.type)} for field in fields]
-
-
-def _schema(schema: Schema, agents: list[str]) -> dict[str, Any]:
-    methods = [
-        _pick(each, "name doc") | {"arguments": _fields(each.arguments), "result": str(each.result)}
-        for each in schema.methods
-    ]
-    members = {"fields": _fields(schema.fields), "methods": methods, "agents": agents}
-    return _pick(schema, "name version kind severity doc") | members
-
-
 @_takes("agent offset limit")
 async def schemas(site: Site, request: Request) -> Response:
     found = site.seen.roster.versions_in_use(_named_agent(site, request))
-    return _listing(request, found, lambda each: _schema(*each))
+    return _listing(request, found, lambda each: schema_to_json(*each))
 
 
 @_takes("schema agent key where q sort offset limit")

@@ -14,7 +14,8 @@ from typing import NamedTuple, Protocol
 
 import trio
 
-from .._amqp.client import Connection, Inbox, Incoming
+from .._amqp.client import Connection
+from .._amqp.inbox import Inbox, Incoming
 from .._errors import InvalidValueError, RefusedError
 from .._protocol import keys
 from .._protocol.directory import State

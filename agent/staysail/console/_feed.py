@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 import trio
 
-from .._amqp.pump import Bell
+from .._bell import Bell
 
 T = TypeVar("T")
 

@@ -12,8 +12,9 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import trio
 
-from .._amqp.client import Connection, Incoming
+from .._amqp.client import Connection
 from .._amqp.engine import Outcome
+from .._amqp.inbox import Incoming
 from .._errors import LinkError, ProtocolError, UnreachableError
 from .._protocol import keys
 from .._protocol.directory import Directory, Run, State

@@ -14,7 +14,8 @@ from typing import Any
 
 import trio
 
-from .._amqp.client import Connection, Incoming
+from .._amqp.client import Connection
+from .._amqp.inbox import Incoming
 from .._errors import InvalidValueError, RequestError
 from .._protocol import keys, predicate
 from .._protocol.directory import Run, State

@@ -7,7 +7,7 @@ from typing import cast
 
 import trio
 
-from .._amqp.client import Incoming
+from .._amqp.inbox import Incoming
 from .._protocol.messages import Message, Request, decode, encode
 from .._runtime.context import Caller, Context
 from .._runtime.hostcode import Host

@@ -13,7 +13,8 @@ from collections.abc import Mapping
 
 import trio
 
-from ..._amqp.client import Connection, Incoming
+from ..._amqp.client import Connection
+from ..._amqp.inbox import Incoming
 from ..._errors import RefusedError, RequestError
 from ..._protocol import keys
 from ..._protocol.directory import Run
