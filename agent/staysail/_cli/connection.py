@@ -28,7 +28,7 @@ def _connect(broker: str | None, roster: Roster) -> BlockingConsole:
         if link_settings(broker, {}).by_default:
             advice = "To use another broker, give --broker URL or set STAYSAIL_BROKER"
         else:
-            advice = "Check the broker and its URL; `staysail status` works without one"
+            advice = "Check the broker, its URL and the login; `staysail status` works without one"
         raise UnreachableError(error.code, f"{error.message.rstrip('.')}. {advice}") from None
 
 

@@ -201,13 +201,13 @@ async def open_console(
     broker: str | Sequence[str] | AnAgent | None = None,
     *,
     remembered: Iterable[AgentInfo] = (),
-    wait: bool = False,
+    allow_offline: bool = False,
     **options: Unpack[LinkOptions],
 ) -> AsyncIterator[Console]:
     """Connect to a broker, and stay connected until the block ends.
 
     Given an agent, it opens a link of its own with that agent's broker and login.
-    Raises ConfigError, or UnreachableError if the first attempt fails and ``wait`` is not set.
+    Raises ConfigError, or UnreachableError if the first attempt fails, unless ``allow_offline``.
     ``remembered`` are agents from an earlier console: any that does not answer is reported lost.
     """
     engine = Engine(broker, options, remembered)
@@ -216,7 +216,7 @@ async def open_console(
     else:
         engine.start_on_thread()
     try:
-        await engine.do(lambda: engine.connect(wait))
+        await engine.do(lambda: engine.connect(allow_offline))
         yield Console(engine)
     finally:
         try:

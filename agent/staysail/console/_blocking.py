@@ -177,7 +177,7 @@ def connect(
     broker: str | Sequence[str] | None = None,
     *,
     remembered: Iterable[AgentInfo] = (),
-    wait: bool = False,
+    allow_offline: bool = False,
     **options: Unpack[LinkOptions],
 ) -> BlockingConsole:
     """``open_console`` for code with no event loop. Use it in a ``with`` block, or ``close`` it."""
@@ -185,7 +185,7 @@ def connect(
     engine.start_on_thread()
     console = BlockingConsole(engine)
     try:
-        engine.do_blocking(lambda: engine.connect(wait))
+        engine.do_blocking(lambda: engine.connect(allow_offline))
     except BaseException:
         console.close()
         raise

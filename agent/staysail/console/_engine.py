@@ -93,12 +93,12 @@ class Engine:
         finally:
             self._link_ended.set()
 
-    async def connect(self, wait: bool) -> None:
-        """Raises UnreachableError once every broker has failed, unless told to ``wait``."""
+    async def connect(self, allow_offline: bool) -> None:
+        """Raises UnreachableError once every broker has failed, unless ``allow_offline``."""
         session = self.session
         brokers = len(session.settings.brokers)
         await session.until(lambda: session.connection or session.link.failures >= brokers)
-        if not (session.connection or wait):
+        if not (session.connection or allow_offline):
             raise session.unreachable()
 
     async def open(self, make: Callable[[], F]) -> F:

@@ -194,7 +194,7 @@ async def open_observatory(
     failure: Exception | None = None
     async with (
         open_history(os.fspath(folder), settings.history_age, settings.history_bytes) as history,
-        open_console(broker, remembered=history.fleet.remembered(), wait=True) as console,
+        open_console(broker, remembered=history.fleet.remembered(), allow_offline=True) as console,
     ):
         seen = Observatory(console, history, settings)
         try:

@@ -57,7 +57,7 @@ class Peers:
         # A console hears every agent's heartbeat, so none is opened until there is a use for it.
         while not self._has_stake():
             await trio.sleep(min(self._interval, 1))
-        async with open_console(self._agent, wait=True) as console:
+        async with open_console(self._agent, allow_offline=True) as console:
             connected = trio.current_time()
             while True:
                 await self._compare(console)
