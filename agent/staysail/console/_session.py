@@ -134,7 +134,8 @@ class Session:
 
     def unreachable(self) -> UnreachableError:
         cause = self.link.error or f"{self.link.broker}: it has not answered yet"
-        return UnreachableError("no-broker", f"cannot reach the broker. {cause}")
+        verb = "use" if self.link.error and self.link.error.lasting else "reach"
+        return UnreachableError("no-broker", f"cannot {verb} the broker. {cause}")
 
     async def ready(self, deadline: float) -> None:
         """Wait for a link, then for discovery. Raises UnreachableError."""
