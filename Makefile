@@ -12,7 +12,7 @@ demo: .venv/.installed
 	$(BIN)/staysail demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 4 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

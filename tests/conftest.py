@@ -10,6 +10,7 @@ from staysail._journal.orphans import discard_rings
 from staysail.testing import Hub
 from support.brokers import Broker, RabbitBroker, short_folder
 from support.rabbitmq import RabbitMQ, Unavailable
+from support.services import go_without
 from support.site import Site
 
 
@@ -62,9 +63,7 @@ def rabbitmq(tmp_path_factory: pytest.TempPathFactory) -> Iterator[RabbitMQ]:
     try:
         node = RabbitMQ(tmp_path_factory.mktemp("rabbitmq"))
     except Unavailable as reason:
-        if os.environ.get("CI"):
-            pytest.fail(f"CI never skips, and RabbitMQ is unavailable: {reason}", pytrace=False)
-        pytest.skip(str(reason))
+        go_without("RabbitMQ", reason)
     with node:
         yield node
 

@@ -5,7 +5,6 @@ election after a frozen leader is slow; the `cluster` benchmark strikes every no
 """
 
 import contextlib
-import os
 from collections import Counter
 from types import SimpleNamespace
 
@@ -18,6 +17,7 @@ from staysail.console import Record
 from support.acme import JobFailed, Queue, Tick
 from support.rabbitmq import Unavailable
 from support.rabbitmq_cluster import Cluster
+from support.services import go_without
 from support.site import Site, await_schema
 from support.waiting import eventually, until
 
@@ -30,9 +30,7 @@ def started(tmp_path_factory):
     try:
         made = Cluster(tmp_path_factory.mktemp("cluster"))
     except Unavailable as reason:
-        if os.environ.get("CI"):
-            pytest.fail(f"CI never skips, and RabbitMQ is unavailable: {reason}", pytrace=False)
-        pytest.skip(str(reason))
+        go_without("RabbitMQ", reason)
     with made:
         yield made
 
