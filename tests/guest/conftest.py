@@ -14,6 +14,7 @@ import staysail
 import staysail.console
 from staysail.testing import Hub
 from support import pythons
+from support.services import go_without
 from support.waiting import PATIENCE, eventually
 
 # Python 3.12 and later warn of any fork beside threads. All else is an error, or is printed.
@@ -140,6 +141,4 @@ def each_python(request, host):
     try:
         host.python = pythons.interpreter(request.param)
     except pythons.Unavailable as reason:
-        if os.environ.get("CI"):
-            pytest.fail(f"CI never skips: {reason}", pytrace=False)
-        pytest.skip(str(reason))
+        go_without("a version of Python", reason)

@@ -21,6 +21,7 @@ import pytest
 
 from staysail.testing._processes import ProcessGroup
 from support.condor_install import Unavailable, locate
+from support.services import go_without
 from support.waiting import PATIENCE, eventually
 
 ROOT = os.geteuid() == 0
@@ -121,9 +122,7 @@ def require_condor():
     try:
         return locate()
     except Unavailable as reason:
-        if os.environ.get("CI"):
-            pytest.fail(f"CI never skips, and HTCondor is unavailable: {reason}", pytrace=False)
-        pytest.skip(str(reason))
+        go_without("HTCondor", reason)
 
 
 @contextlib.contextmanager

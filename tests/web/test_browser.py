@@ -16,6 +16,7 @@ import staysail
 from staysail_plugins.condor.model import Slot, Submitter
 from support.acme import JobFailed, Queue
 from support.hostile_agent import MARKUP
+from support.services import go_without
 from support.waiting import PATIENCE
 from support.web import TOKEN, Stand
 
@@ -54,7 +55,7 @@ def browser(stand):
     program = os.environ.get("STAYSAIL_TEST_CHROMIUM") or shutil.which("chromium")
     if not program:
         missing = "Chromium is not on PATH, and STAYSAIL_TEST_CHROMIUM is not set"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(missing)
+        go_without("Chromium", missing)
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=OFFLINE.split())

@@ -1,7 +1,6 @@
 """/metrics and the example alert rules, checked by Prometheus's own tools."""
 
 import json
-import os
 import re
 import subprocess
 from datetime import timedelta
@@ -21,6 +20,7 @@ from staysail.console import Field, Schema, ValueType
 from support import promtool as installer
 from support.acme import Queue
 from support.observatory import observe, rows_of, soon
+from support.services import go_without
 
 RULES = Path(__file__).parents[2] / "examples/alerts.yml"
 
@@ -38,7 +38,7 @@ def promtool():
     try:
         program = installer.locate()
     except installer.Unavailable as reason:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
+        go_without("promtool", reason)
 
     def run(*arguments, text=b""):
         done = subprocess.run([program, *arguments], input=text, capture_output=True)
