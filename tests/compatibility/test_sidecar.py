@@ -14,6 +14,7 @@ from staysail.settings import read
 from staysail_plugins.process.settings import Settings
 from support.command import Command
 from support.sidecars import Sidecar
+from support.surface import described
 from support.waiting import PATIENCE, take
 
 ROOT = Path(__file__).parents[2]
@@ -37,20 +38,6 @@ def test_the_codes_are_kept(folder):
     source = "".join(path.read_text() for path in (ROOT / folder).glob("*.py"))
     raised = re.findall(r'(?:raise_finding\(|Error\(|_CODE =)\s*"([a-z-]+)"', source)
     assert set(CODES[folder].split()) - set(raised) == set()
-
-
-def described(schema):
-    def typed(field):
-        return f"{field.name}: {field.type}" + f" in {field.unit}" * bool(field.unit)
-
-    yield f"{schema.name} {schema.kind} {schema.severity}".strip()
-    for field in schema.fields:
-        yield f"{schema.name} {field.role} {typed(field)}"
-    for method in schema.methods:
-        yield f"{schema.name} method {method.name} -> {method.result}"
-        for each in method.arguments:
-            default = "" if each.required else " = ..."
-            yield f"{schema.name} method {method.name}({typed(each)}{default})"
 
 
 def test_the_schemas_are_kept(hub_site):

@@ -158,3 +158,19 @@ def parse(words):
     name, *arguments = words
     parent = click.Context(_staysail)
     return _staysail.get_command(parent, name).make_context(name, arguments, parent).params
+
+
+def described(schema):
+    """A published schema, one member a line."""
+
+    def typed(field):
+        return f"{field.name}: {field.type}" + f" in {field.unit}" * bool(field.unit)
+
+    yield f"{schema.name} {schema.kind} {schema.severity}".strip()
+    for field in schema.fields:
+        yield f"{schema.name} {field.role} {typed(field)}"
+    for method in schema.methods:
+        yield f"{schema.name} method {method.name} -> {method.result}"
+        for each in method.arguments:
+            default = "" if each.required else " = ..."
+            yield f"{schema.name} method {method.name}({typed(each)}{default})"
