@@ -1,5 +1,11 @@
 """``status``, which reads state folders and needs no broker."""
 
+from pathlib import Path
+
+import pytest
+
+from staysail._cli.status import _facts
+from staysail._journal.survey import survey
 from support.acme import Tick
 from support.daemons import Daemon
 from support.waiting import PATIENCE, eventually
@@ -35,6 +41,13 @@ def test_an_outage_a_crash_and_damage_are_each_found(cli, tmp_path):
     segment.write_bytes(data)
     cli("status", tmp_path).ends(1, "worker: stopped", "damaged byte")
     assert segment.read_bytes() == data
+
+
+@pytest.mark.parametrize(("link", "title"), [("up", "past error"), ("down", "last error")])
+def test_an_error_that_is_over_does_not_read_as_present(link, title):
+    (report,) = survey(str(Path(__file__).parents[1] / "compatibility/samples/journal-v1"))
+    report.link = link
+    assert dict(_facts(report))[title].startswith("no hub is running")
 
 
 def test_a_wrong_folder_is_named(cli, tmp_path):

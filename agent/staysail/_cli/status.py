@@ -46,10 +46,11 @@ def _facts(report: SlotReport) -> list[tuple[str, str]]:
     size = sum(stream.size_bytes for stream in report.streams)
     stranded = sum(stream.in_ring for stream in report.streams)
     only = f" ({stranded:,} only in shared memory, which a reboot clears)" if stranded else ""
+    error = report.last_error.removeprefix(f"{report.broker}: ")
     facts = [
         ("last seen", f"{seen:%Y-%m-%d %H:%M:%S} UTC, {wording.ago(seen)}" if seen else ""),
         ("link", f"{was}{report.link}, {report.broker}" if report.link else ""),
-        ("last error", report.last_error.removeprefix(f"{report.broker}: ")),
+        ("past error" if report.link == "up" else "last error", error),
         ("backlog", wording.counted(report.backlog, "event") + only),
         ("losses", losses or "none"),
         ("journal", f"{size:,} bytes in {report.path}"),
