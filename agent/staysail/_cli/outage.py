@@ -174,7 +174,6 @@ def _seconds(name: str, default: float, text: str) -> Callable[[options.F], opti
 @click.option("--junit", type=_FILE, help="Write the results here as JUnit XML.")
 @click.option(
     "--artefacts",
-    "--artifacts",
     metavar="DIR",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
     help="Keep failing rounds' output, stacks and state here. [default: a temporary folder]",
