@@ -121,4 +121,6 @@ def test_our_agent_still_sends_every_field(qpidd):
             "exception": ask("_method_request", call),
         }
     for name, message in sent.items():
-        assert paths(list(sample(name))) <= paths([message.properties, message.body]), name
+        # The backlog is left out while it is 0.
+        wanted = paths(list(sample(name))) - {("_values", "_staysail", "backlog")}
+        assert wanted <= paths([message.properties, message.body]), name

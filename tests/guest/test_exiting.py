@@ -310,6 +310,7 @@ def test_exit_never_wrecks_a_plugins_loop(host):
                         while not running.append(True):
                             await trio.sleep(0)
             running = []
-            staysail.start(plugins=["__main__:Spins"])
+            # A fresh name, as the last run may have had no time for its goodbye.
+            staysail.start(name=f"spins-{os.getpid()}", plugins=["__main__:Spins"])
             eventually(lambda: running)
         """)
