@@ -141,3 +141,26 @@ def test_an_exception_from_a_signal_handler_is_not_taken_for_a_bad_event(host):
             except TimeoutError:
                 pass
     """)
+
+
+def test_a_sigterm_in_the_middle_of_closing_waits_for_it(host):
+    host.run(
+        """
+        import signal, threading
+        never_hurry()
+        agent = staysail.start(goodbye_on_sigterm=True)
+        assert agent.flush(PATIENCE)
+        # As if it came while Event.wait() held its lock.
+        held, usual = threading.Lock(), agent._run.join
+        def join(deadline):
+            if not held.acquire(blocking=False):
+                os._exit(3)
+            signal.raise_signal(signal.SIGTERM)
+            usual(deadline)
+            held.release()
+        agent._run.join = join
+        agent.close()
+        """,
+        status=-signal.SIGTERM,
+    )
+    host.await_all_stopped(1)

@@ -28,6 +28,8 @@ class Guest(Protocol):
 _guests: dict[Guest, None] = {}
 _sigterm_guests: dict[Guest, None] = {}
 _deferred: list[Callable[[], object]] = []
+#: The threads that are closing agents, each with whether a SIGTERM is waiting for that.
+_closing: dict[int, bool] = {}
 _hooked = False
 _exit_hook_ran = False
 
@@ -95,7 +97,14 @@ def close_all(guests: list[Guest], *, exiting: bool) -> None:
         for guest in guests:
             guest._await_close(deadline)
 
-    _insist(close, deadline, raised)
+    me = threading.get_ident()
+    outermost = me not in _closing
+    try:
+        _closing.setdefault(me, False)
+        _insist(close, deadline, raised)
+    finally:
+        if outermost and _closing.pop(me, False):
+            _on_sigterm(signal.SIGTERM, None)
     if raised:
         raise raised[0]
 
@@ -156,6 +165,7 @@ def defer(function: Callable[..., object], *args: object, **named: object) -> bo
 
 def _after_fork() -> None:
     close_inherited()
+    _closing.clear()
     _forks.after_fork_in_child()
     for guest in list(_guests):
         guest._forked()
@@ -176,6 +186,9 @@ def say_goodbye_on_sigterm(guest: Guest) -> None:
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:
+    if (me := threading.get_ident()) in _closing:
+        _closing[me] = True  # the code that we interrupted may hold a lock that closing needs
+        return
     try:
         close_all(list(_sigterm_guests), exiting=True)
     finally:
