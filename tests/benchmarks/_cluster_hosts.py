@@ -7,15 +7,14 @@ import contextlib
 import itertools
 import json
 import logging
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from pathlib import Path
 
 import staysail
+from benchmarks._programs import spawn
 from staysail._journal.orphans import discard_rings
 
 #: Each agent emits ``BURST`` events every ``PERIOD`` seconds.
@@ -55,13 +54,7 @@ class Hosts(contextlib.ExitStack):
             for first in range(0, len(self._lists), self._to_a_process):
                 lists = dict(self._lists[first : first + self._to_a_process])
                 order = json.dumps([lists, {"state_dir": folder, **self._options}])
-                process = subprocess.Popen(
-                    [sys.executable, "-m", "benchmarks._cluster_hosts", order],
-                    cwd=Path(__file__).parents[1],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    text=True,
-                )
+                process = spawn("_cluster_hosts", order, text=True)
                 self._processes.append(stack.enter_context(process))
                 stack.callback(process.kill)
             self.links()

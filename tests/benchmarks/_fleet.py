@@ -8,13 +8,11 @@
 
 import contextlib
 import json
-import subprocess
-import sys
 import tempfile
-from pathlib import Path
 
 import psutil
 
+from benchmarks._programs import spawn
 from staysail._journal.orphans import discard_rings
 
 #: With the default timers, a thousand agents overload two cores.
@@ -41,13 +39,7 @@ class Fleet(contextlib.ExitStack):
         with contextlib.ExitStack() as stack:
             stack.callback(discard_rings, self._folder)
             for first in range(0, self._agents, _TO_A_PROCESS):
-                process = subprocess.Popen(
-                    [sys.executable, "-m", "benchmarks._fleet_program"],
-                    cwd=Path(__file__).parents[1],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    text=True,
-                )
+                process = spawn("_fleet_program", text=True)
                 self._processes.append(stack.enter_context(process))
                 stack.callback(process.kill)
                 last = min(self._agents, first + _TO_A_PROCESS)

@@ -1,7 +1,6 @@
 """One process of a ``Fleet``. Each line of its input names a method of ``Hosts`` and arguments."""
 
 import itertools
-import json
 import logging
 import os
 import random
@@ -10,6 +9,7 @@ import threading
 import time
 
 import staysail
+from benchmarks._programs import obey
 from staysail._journal import journal
 
 
@@ -122,7 +122,4 @@ class Hosts:
 
 
 if __name__ == "__main__":
-    hosts = Hosts()
-    for line in sys.stdin:
-        method, *arguments = json.loads(line)
-        print(json.dumps(getattr(hosts, method)(*arguments)), flush=True)
+    obey(Hosts())

@@ -32,12 +32,17 @@ class Program:
         return self.answer()
 
 
+def spawn(name: str, *arguments: str, **options: Any) -> subprocess.Popen:
+    """Start a module of this folder, with pipes to its input and from its output."""
+    command = [sys.executable, "-m", f"benchmarks.{name}", *arguments]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes, **options)
+
+
 @contextlib.contextmanager
 def running(name: str) -> Iterator[Program]:
     """Run a module of this folder that ends by calling ``obey``."""
-    command = [sys.executable, "-m", f"benchmarks.{name}"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as process:
+    with spawn(name, bufsize=0) as process:
         try:
             yield Program(process)
             process.stdin.close()  # a killed agent would leave its ring behind

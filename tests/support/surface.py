@@ -18,7 +18,7 @@ MODULES = ["staysail", *(f"staysail.{n}" for n in ("console", "dialect", "settin
 #: Users get these from us, so how they are constructed is private.
 HANDED_OUT = """
     Agent AgentInfo BlockingConsole BlockingRemote BlockingStream Console Counter Fault Histogram
-    LinkStatus Local Receiver Remote Sender State Stream Translator Watchdog Wire
+    LinkStatus Local Remote Sender State Stream Watchdog Wire
 """
 #: Records are read by attribute, so that they can gain fields.
 _PLAIN_BASES = object, tuple, typing.Generic

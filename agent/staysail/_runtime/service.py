@@ -243,9 +243,13 @@ class Service:
         return fresh
 
     async def _tick(self) -> None:
-        periods = {"interval": self.settings.publish_interval}
-        periods["heartbeat"] = self.settings.link.heartbeat
-        await keep_ticking(self._tick_now, self.registry.changes, self.clock, **periods)
+        await keep_ticking(
+            self._tick_now,
+            self.registry.changes,
+            self.clock,
+            interval=self.settings.publish_interval,
+            heartbeat=self.settings.link.heartbeat,
+        )
 
     def _tick_now(self) -> bool:
         registry = self.registry
