@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 # A blocked fault signal kills the process without running the host's crash handler.
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
-_BLOCKED = signal.valid_signals() - _FAULTS
+BLOCKED = signal.valid_signals() - _FAULTS
 # The public one turns each signal into an enum, which takes longer than a remote call does.
 _sigmask = sys.modules["_signal"].pthread_sigmask
 #: These run none of the host's code.
@@ -74,7 +74,7 @@ def from_signal_handler(error: BaseException) -> bool:
 
 def signals_held() -> contextlib.AbstractContextManager[None]:
     """Signals for the calling thread wait until the end of the block."""
-    return signal_mask(_BLOCKED)
+    return signal_mask(BLOCKED)
 
 
 @contextlib.contextmanager

@@ -40,6 +40,8 @@ def test_handlers_mask_wake_up_descriptor_and_children_are_left_alone(host):
 def test_no_signal_lands_on_our_threads_and_methods_run_under_the_hosts_mask(host):
     host.spawn("""
         import signal, subprocess
+        from contextlib import suppress
+        from pathlib import Path
         class Shell(staysail.Managed, schema="acme.shell"):
             @staysail.method
             def mask(self) -> str:
@@ -52,6 +54,14 @@ def test_no_signal_lands_on_our_threads_and_methods_run_under_the_hosts_mask(hos
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         tell(ready=True)
         sys.stdin.read()
+        def all_block_sigterm():
+            for task in os.listdir("/proc/self/task"):
+                with suppress(FileNotFoundError, ProcessLookupError):
+                    status = Path(f"/proc/self/task/{task}/status").read_text()
+                    if not int(status.split("SigBlk:")[1].split()[0], 16) >> signal.SIGTERM - 1 & 1:
+                        return False
+            return True
+        eventually(all_block_sigterm)  # a method's answer can overtake the end of its thread's work
         # Were any thread open to them, the default action would end the process here.
         for number in (signal.SIGTERM, signal.SIGUSR1):
             os.kill(os.getpid(), number)
@@ -63,6 +73,42 @@ def test_no_signal_lands_on_our_threads_and_methods_run_under_the_hosts_mask(hos
     mask = host.console.call(host.name, "acme.shell", "mask", timeout=PATIENCE)
     assert int(mask, 16) == 1 << signal.SIGUSR1 - 1
     host.finish()
+
+
+def test_built_ins_and_plugins_take_no_signal_that_the_host_blocks_after_start(host):
+    host.spawn("""
+        import gc, logging, signal
+        def signalling(result):
+            os.kill(os.getpid(), signal.SIGTERM)
+            tell(taken=signal.sigwait([signal.SIGTERM]))
+            return result
+        class Meter(staysail.Managed, schema="acme.meter"):
+            @staysail.gauge
+            def level(self) -> int:
+                return signalling(1)
+            @staysail.method
+            def reset(self) -> int:
+                return signalling(2)
+        class Meters(staysail.Plugin):
+            async def run(self, agent):
+                agent.add(Meter())
+        agent = staysail.start(plugins=["__main__:Meters"])
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        gc.get_stats = lambda: signalling([{"collections": 3}])
+        logging.getLogger("acme").setLevel = signalling
+        tell(ready=True)
+        sys.stdin.read()
+    """)
+    host.await_fact("ready")
+    console, name = host.console, host.name
+    (meter,) = eventually(lambda: console.get("acme.meter", agent=name).items)
+    assert meter.values["level"] == 1
+    assert console.call(name, "acme.meter", "reset", timeout=PATIENCE) == 2
+    (process,) = console.get("staysail.process", agent=name).items
+    assert process.values["gc_collections"] == 3
+    console.call(name, "staysail.process", "set_log_level", {"level": "info", "logger": "acme"})
+    host.finish()
+    assert host.told("taken") == [signal.SIGTERM] * 4
 
 
 def test_handlers_finalisers_and_loggers_may_interrupt_emit_and_inc(host, each_python):

@@ -14,7 +14,7 @@ import trio
 from .._descriptors import run_loop
 from .._errors import RequestError
 from .._forks import COMPUTES, Delicate
-from .._threads import host_code, post, spawn
+from .._threads import BLOCKED, host_code, post, spawn
 from .registry import OWNER, LoopBridge, Owner
 
 Work = Callable[[], None]
@@ -166,7 +166,9 @@ class Pools:
     def of(self, owner: Owner | None) -> Pool:
         name = owner.name if owner else ""
         if name not in self._pools:
-            self._pools[name] = Pool(f"{name}-{self._name}", self._host._replace(dispatcher=None))
+            # The host did not write this code, so cannot know that it would take its signals.
+            apart = self._host._replace(dispatcher=None, signal_mask=BLOCKED)
+            self._pools[name] = Pool(f"{name}-{self._name}", apart)
         return self._pools[name]
 
     def submit(self, job: Job, function: Callable[..., Any], owner: Owner | None) -> None:
