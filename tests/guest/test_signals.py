@@ -96,6 +96,7 @@ def test_built_ins_and_plugins_take_no_signal_that_the_host_blocks_after_start(h
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         gc.get_stats = lambda: signalling([{"collections": 3}])
         logging.getLogger("acme").setLevel = signalling
+        assert agent.flush(PATIENCE)
         tell(ready=True)
         sys.stdin.read()
     """)
@@ -106,9 +107,43 @@ def test_built_ins_and_plugins_take_no_signal_that_the_host_blocks_after_start(h
     assert console.call(name, "acme.meter", "reset", timeout=PATIENCE) == 2
     (process,) = console.get("staysail.process", agent=name).items
     assert process.values["gc_collections"] == 3
-    console.call(name, "staysail.process", "set_log_level", {"level": "info", "logger": "acme"})
+    console.call(
+        name,
+        "staysail.process",
+        "set_log_level",
+        {"level": "info", "logger": "acme"},
+        timeout=PATIENCE,
+    )
     host.finish()
     assert host.told("taken") == [signal.SIGTERM] * 4
+
+
+def test_a_gauge_runs_under_the_mask_of_whoever_added_its_object(host):
+    host.spawn("""
+        import signal, threading
+        class Meter(staysail.Managed, schema="acme.meter"):
+            adder: str = staysail.key()
+            @staysail.gauge
+            def deaf(self) -> bool:
+                return signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        class Meters(staysail.Plugin):
+            async def run(self, agent):
+                agent.add(Meter(adder="plugin"))
+                await self.offload(agent.add, Meter(adder="offload"))
+                added.set()
+        added = threading.Event()
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        agent = staysail.start(plugins=["__main__:Meters"])
+        agent.add(Meter(adder="host"))
+        assert added.wait(PATIENCE) and agent.flush(PATIENCE)
+        tell(ready=True)
+        sys.stdin.read()
+    """)
+    host.await_fact("ready")
+    meters = eventually(lambda: host.console.get("acme.meter", agent=host.name).items)
+    deaf = {meter.values["adder"]: meter.values["deaf"] for meter in meters}
+    assert deaf == {"host": False, "plugin": True, "offload": True}
+    host.finish()
 
 
 def test_handlers_finalisers_and_loggers_may_interrupt_emit_and_inc(host, each_python):

@@ -1,5 +1,6 @@
 """The interface that plugins implement, and how one is found."""
 
+import contextvars
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -41,7 +42,8 @@ class Plugin(ABC):
         Unlike ``trio.to_thread``, it shares no threads with the host. At most 64 run at once.
         """
         errands: Errands = vars(self).setdefault("_staysail_errands", Errands(_MAX_OFFLOADED))
-        return await errands.run(functools.partial(function, *args, **options))
+        context = contextvars.copy_context()  # so that what it adds is the plugin's
+        return await errands.run(functools.partial(context.run, function, *args, **options))
 
 
 def locate(name: str) -> str:

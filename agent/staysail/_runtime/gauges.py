@@ -1,6 +1,7 @@
 """Computes gauges for a page of objects, within a deadline.
 
-Each gauge of each class runs in at most one job at a time, so one that is stuck holds one thread.
+Each gauge of each class runs in at most one job at a time for each owner, so one that is stuck
+holds one thread.
 """
 
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import trio
 from .._errors import InvalidValueError
 from .context import Context
 from .hostcode import Fault, Host, Job, Pools, fault_of, is_async
-from .registry import Entry
+from .registry import Entry, Owner
 from .secrets import scrub, secrets_of
 
 DEADLINE = 2.0
@@ -19,6 +20,8 @@ _STUCK = Fault(TimeoutError, f"the gauge did not return within {DEADLINE:g} s", 
 
 #: A gauge's plain value, or why there is none.
 Reading = Any | Fault
+#: A class, the name of one of its gauges, and who added the objects.
+_Which = tuple[type, str, Owner | None]
 
 
 class _Sweep:
@@ -64,18 +67,18 @@ class Gauges:
     def __init__(self, context: Context, host: Host) -> None:
         self._context = context
         self.pools = Pools("gauge", host)
-        self._sweeps: dict[tuple[type, str], _Sweep] = {}
+        self._sweeps: dict[_Which, _Sweep] = {}
 
     async def read(self, entries: list[Entry]) -> list[tuple[dict[str, Any], dict[str, str]]]:
         """Values and errors for each object. If time runs out the list is shorter, never empty."""
-        groups: dict[tuple[type, str], list[int]] = {}
+        groups: dict[_Which, list[int]] = {}
         for index, entry in enumerate(entries):
             for name in entry.definition.gauges:
-                groups.setdefault((type(entry.target), name), []).append(index)
+                groups.setdefault((type(entry.target), name, entry.owner), []).append(index)
         results: list[tuple[dict[str, Any], dict[str, str]]] = [({}, {}) for _ in entries]
         complete = len(entries)
 
-        async def read_one(which: tuple[type, str], indexes: list[int]) -> None:
+        async def read_one(which: _Which, indexes: list[int]) -> None:
             nonlocal complete
             readings = await self._sweep(which, [entries[index] for index in indexes])
             if len(readings) < len(indexes):
@@ -99,7 +102,7 @@ class Gauges:
         self._context.losses.count("gauge_failed", f"{label} failed: {message!r}", kind=label)
         return message
 
-    async def _sweep(self, which: tuple[type, str], entries: list[Entry]) -> list[Reading]:
+    async def _sweep(self, which: _Which, entries: list[Entry]) -> list[Reading]:
         sweep = None
         with trio.move_on_after(DEADLINE):
             while (earlier := self._sweeps.get(which)) and not earlier.job.done.is_set():
