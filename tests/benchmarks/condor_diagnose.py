@@ -4,6 +4,7 @@ The log is a busy schedd's, where about one line in eight matters to a rule, and
 The command's memory is compared with what it needs for a tenth of that log.
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -14,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import Figure
+from benchmarks._memory import peak_megabytes
 from support.condor_logs import cycle, shadow, shadows, written
 
 SIZE = 10**9
@@ -46,11 +48,16 @@ def _measure(path: Path, size: int) -> tuple[float, float, float]:
     command = [sys.executable, "-m", "staysail", "condor", "diagnose", "--json", str(path)]
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        peak = peak_megabytes(process.pid)
+        with contextlib.suppress(ProcessLookupError):
+            while True:  # its one finding fits in the pipe
+                time.sleep(0.01)
+                peak = peak_megabytes(process.pid)
         found = [json.loads(line)["finding"] for line in process.stdout]
         usage = os.wait4(process.pid, 0)[2]
     if found != ["shadow-storm"]:
         raise RuntimeError(f"expected the storm at the end of the log, and got {found}")
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak
 
 
 def run() -> Iterator[Figure]:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import Figure
+from benchmarks._memory import peak_megabytes
 from staysail.console import connect
 from staysail.testing import Hub
 from support.condor_pool import Pool, open_folder
@@ -87,8 +88,7 @@ def _mirror(path: Path, jobs: int, label: str, thorough: bool) -> Iterator[Figur
             append(compacted := Path(shutil.copy(path, path.with_suffix(".tmp"))), "102 1.0\n")
             compacted.rename(path)
             eventually(lambda: time.sleep(0.2) or queue.totals() == {"held": jobs - 1}, _SLOW)
-            status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-            peak = int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024 / 10**6
+            peak = peak_megabytes(daemon.process.pid)
             yield Figure(f"{label}: memory at its peak", peak, "MB", at_most=400)
             yield Figure(f"{label}: longest silence", silence.longest / _HEARTBEAT, "beats", 2)
         silence.done.set()

@@ -8,7 +8,6 @@ reading.
 
 import contextlib
 import json
-import re
 import statistics
 import subprocess
 import sys
@@ -21,6 +20,7 @@ import psutil
 
 from benchmarks import Figure
 from benchmarks._fleet import SLOW_TIMERS, Fleet
+from benchmarks._memory import peak_megabytes
 from staysail.testing import Hub
 from support.brokers import short_folder
 
@@ -88,9 +88,8 @@ class _Server:
             costs.append(self.since(before))
         return [statistics.median(column) for column in zip(*costs, strict=True)]
 
-    def peak_bytes(self) -> int:
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
+    def peak_megabytes(self) -> float:
+        return peak_megabytes(self._process.pid)
 
 
 def run() -> Iterator[Figure]:
@@ -125,6 +124,6 @@ def run() -> Iterator[Figure]:
         time.sleep(20)
         wall, cpu = server.since(before)
         yield Figure("server's CPU while it only samples", 100 * cpu / wall, "%")
-        yield Figure("server's peak memory", server.peak_bytes() / 1e6, "MB", at_most=500)
+        yield Figure("server's peak memory", server.peak_megabytes(), "MB", at_most=500)
         stored = sum(path.stat().st_size for path in (folder / "history").iterdir())
         yield Figure("history on disk", stored / 1e6, "MB")
