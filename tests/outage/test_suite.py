@@ -148,7 +148,12 @@ def test_a_blocking_proton_close_hangs_on_a_frozen_broker(suite):
 
 
 def test_an_exit_hook_in_the_wrong_order_crashes(suite):
-    result = suite.round("frozen", faulty("hook_order"), "--deadline 30")
+    # It uses freed memory. About one time in fifty that raises in its thread, and does not crash.
+    for _ in range(5):
+        result = suite.round("frozen", faulty("hook_order"), "--deadline 30")
+        if result["status"]:
+            break
+        assert list(result["why"]) == ["traceback"]
     assert result["status"] in (-signal.SIGABRT, -signal.SIGSEGV)
     assert "after SIGTERM" in result["why"]["crash"]
 
