@@ -47,14 +47,15 @@ def _measure(path: Path, size: int) -> tuple[float, float, float]:
     _write(path, size)
     command = [sys.executable, "-m", "staysail", "condor", "diagnose", "--json", str(path)]
     began = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    output = path.with_name("findings")
+    with output.open("w") as file, subprocess.Popen(command, stdout=file) as process:
         peak = peak_megabytes(process.pid)
         with contextlib.suppress(ProcessLookupError):
-            while True:  # its one finding fits in the pipe
+            while True:
                 time.sleep(0.01)
                 peak = peak_megabytes(process.pid)
-        found = [json.loads(line)["finding"] for line in process.stdout]
         usage = os.wait4(process.pid, 0)[2]
+    found = [json.loads(line)["finding"] for line in output.read_text().splitlines()]
     if found != ["shadow-storm"]:
         raise RuntimeError(f"expected the storm at the end of the log, and got {found}")
     return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak
